@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 import jaxmix as jm
-from jaxmix.families import RadialFamily
+from jaxmix.families import Elliptical
 from jaxmix_kernels import LAYOUTS, Components, Layout, Points, Sums, check_layout, mixture_sums
 
 FITS = 32
@@ -22,7 +22,7 @@ FITS = 32
 
 
 class Shape(NamedTuple):
-    family: RadialFamily
+    family: Elliptical
     p: int
     k: int
     n: int
@@ -77,7 +77,7 @@ def rate(shape: Shape, layout: Layout, evaluations: float) -> float:
 def serves(layout: Layout, shape: Shape) -> bool:
     sizes = {"columns": shape.p + shape.covariates, "components": shape.k}
     try:
-        check_layout(layout, jax.devices()[0], **sizes, holes=False, gate=False)
+        check_layout(layout, jax.devices()[0], **sizes, missing=False, gate=False)
     except ValueError:
         return False
     return True

@@ -16,14 +16,11 @@ from .criteria import EpsBIC as EpsBIC
 from .criteria import NuBIC as NuBIC
 from .criteria import PanIC as PanIC
 from .criteria import SlopeHeuristic as SlopeHeuristic
-from .estimators import EM as EM
-from .estimators import Gradient as Gradient
 from .families import CustomFamily as CustomFamily
 from .families import Family as Family
 from .families import Gaussian as Gaussian
 from .families import Laplace as Laplace
 from .families import StudentT as StudentT
-from .inputs import DataError as DataError
 from .mixture import Mixture as Mixture
 from .pseudo import DoubleSmoothed as DoubleSmoothed
 from .pseudo import MinimumL2 as MinimumL2
@@ -35,8 +32,11 @@ from .results import Fits as Fits
 from .results import Selection as Selection
 from .results import Selections as Selections
 from .results import Status as Status
+from .search.estimators import EM as EM
+from .search.estimators import Gradient as Gradient
 from .storage import load as load
 from .storage import save as save
 from .studies import HiddenMarkov as HiddenMarkov
 from .studies import Study as Study
 from .studies import study as study
+from .tables import DataError as DataError

@@ -1,18 +1,25 @@
 """The four entry points. They share their options, and one data set is a batch of one."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import contextlib
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
+import jax
+
 from jaxmix.bounds import Bounds
-from jaxmix.criteria import Criterion, NuBIC
-from jaxmix.estimators import EM, Estimator
+from jaxmix.checks import require_count
+from jaxmix.criteria import Criterion, as_criterion
 from jaxmix.families import Family, Gaussian
-from jaxmix.fitting.plan import MAX_K, Plan, require_count
-from jaxmix.fitting.schedule import fit_all
-from jaxmix.inputs import DataError, Dataset, Seed, as_collection, as_dataset
+from jaxmix.host.batching import fit_all
+from jaxmix.host.inputs import as_collection, as_dataset, as_datasets
 from jaxmix.mixture import Mixture
+from jaxmix.observations import Data
 from jaxmix.results import Fit, Fits, Selection, Selections
 from jaxmix.results.table import FitTable
+from jaxmix.search.estimators import EM, Estimator
+from jaxmix.search.plan import MAX_K, Plan
+from jaxmix.seeds import Seed
+from jaxmix.tables import DataError
 from jaxmix_kernels import Layout
 
 _PER_ROW = ("covariates", "concomitants", "sample_weight")
@@ -36,7 +43,7 @@ class Options(TypedDict, total=False):
     estimator: Estimator | None
     """`EM()` by default."""
     starts: int | None
-    """The fits that race for each order in each round: 8 by default."""
+    """The starts that run for each order in each round: 8 by default."""
     init: Mixture | None
     """The start for its own order; the only one, unless `starts` is given."""
     seed: Seed
@@ -48,6 +55,18 @@ class Options(TypedDict, total=False):
     """Whether long work shows a progress bar."""
 
 
+@contextlib.contextmanager
+def _on_host() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.TracerArrayConversionError as error:
+        raise TypeError(
+            "jm.select and jm.fit screen their data on the host, so they cannot be traced. Under "
+            "jit, vmap or grad, use jm.core.select or jm.core.fit."
+        ) from error
+
+
+@_on_host()
 def select(
     x: Any,
     *,
@@ -70,6 +89,7 @@ def select(
     return selection
 
 
+@_on_host()
 def fit(x: Any, k: int, **options: Unpack[Options]) -> Fit:
     """Fit a mixture of `k` components. The data and options are those of `select`."""
     result = _fit([_one(x, options)], None, k, options)[0]
@@ -78,6 +98,7 @@ def fit(x: Any, k: int, **options: Unpack[Options]) -> Fit:
     return result
 
 
+@_on_host()
 def select_many(
     datasets: Any,
     *,
@@ -93,13 +114,10 @@ def select_many(
     return _select(*_many(datasets, options), as_criterion(criterion), min_k, max_k, options)
 
 
+@_on_host()
 def fit_many(datasets: Any, k: int, **options: Unpack[Options]) -> Fits:
     """`fit` for each data set, given as for `select_many`."""
     return _fit(*_many(datasets, options), k, options)
-
-
-def as_criterion(criterion: Criterion | None) -> Criterion:
-    return NuBIC(3) if criterion is None else Criterion.checked(criterion)
 
 
 def plans(min_k: int, max_k: int, options: Mapping[str, Any]) -> list[Plan]:
@@ -120,7 +138,7 @@ def plans(min_k: int, max_k: int, options: Mapping[str, Any]) -> list[Plan]:
     return [Plan(each, min_k=min_k, max_k=max_k, **shared) for each in dict.fromkeys(families)]
 
 
-Datasets = Sequence[Dataset | DataError]
+Datasets = Sequence[Data | DataError]
 Keys = tuple[Hashable, ...] | None
 
 
@@ -130,7 +148,9 @@ def _select(
     each = plans(min_k, max_k, options)
     criterion.check(each[0].orders)
     return Selections(
-        tuple(FitTable.of_engine(fit_all(datasets, plan)) for plan in each), keys, criterion
+        tuple(FitTable.of_engine(fit_all(datasets, plan), datasets) for plan in each),
+        keys,
+        criterion,
     )
 
 
@@ -139,28 +159,22 @@ def _fit(datasets: Datasets, keys: Keys, k: int, options: Options) -> Fits:
     plan, *others = plans(k, k, options)
     if others:
         raise TypeError("A fit takes one family. To compare several, use select(x, family=[...]).")
-    return Fits((FitTable.of_engine(fit_all(datasets, plan)),), keys)
+    return Fits((FitTable.of_engine(fit_all(datasets, plan), datasets),), keys)
 
 
-def _one(x: Any, options: Options) -> Dataset:
+def _one(x: Any, options: Options) -> Data:
     return as_dataset(x, *map(options.get, _PER_ROW))
 
 
 def _many(datasets: Any, options: Options) -> tuple[Datasets, Keys]:
     keys, items = as_collection(datasets)
     extras = [_aligned(name, options.get(name), keys, len(items)) for name in _PER_ROW]
-    converted: list[Dataset | DataError] = []
-    for parts in zip(items, *extras, strict=True):
-        try:
-            converted.append(as_dataset(*parts))
-        except DataError as error:
-            converted.append(error)
-    return converted, keys
+    return as_datasets(items, *extras), keys
 
 
-def _aligned(name: str, given: Any, keys: Keys, count: int) -> Sequence[Any]:
+def _aligned(name: str, given: Any, keys: Keys, count: int) -> Sequence[Any] | None:
     if given is None:
-        return [None] * count
+        return None
     try:
         own_keys, items = as_collection(given)
         if own_keys is not None:

@@ -2,11 +2,23 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 DEFAULT_DF_RANGE = (1.0, 200.0)
+
+
+class Box(NamedTuple):
+    """Bounds as arrays, so that other numbers need no other program. None where there is none."""
+
+    scale: Any
+    """(2,): low and high."""
+    loc: Any
+    """(2, p)"""
+    df: Any
+    """(2,)"""
+    min_weight: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +61,14 @@ class Bounds:
     @property
     def limits_loc(self) -> bool:
         return any(np.isfinite(end).any() for end in self.loc)
+
+    def box(self, p: int) -> Box:
+        return Box(
+            np.array(self.scale) if self.limits_scale else None,
+            np.array([np.broadcast_to(end, p) for end in self.loc]) if self.limits_loc else None,
+            np.array(self.df),
+            np.array(self.min_weight, float) if self.min_weight else None,
+        )
 
 
 def _interval(name: str, given: Any, default: tuple[float, float]) -> tuple[Any, Any]:

@@ -1,54 +1,158 @@
-"""The pure layer, for your own `jit`, `vmap` and (the objectives) `grad`.
+"""The pure layer, for your own `jit`, `vmap`, `scan`, `shard_map`, `grad` and `jvp`.
 
-These functions compute in the precision that JAX is set to. They have fixed shapes, so they
-do none of `fit`'s screening, and they apply no guard: bound the scales if a spike may be near.
+These functions have fixed shapes and no callbacks, and compute in the precision of their data.
+They do none of the host's screening: no rows are set aside, and rounding is not looked for.
 """
 
-from typing import Any, NamedTuple
+import dataclasses
+import functools
+from typing import Any, TypedDict, Unpack
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxmix import densities
 from jaxmix.bounds import Bounds
-from jaxmix.criteria import Penalised
-from jaxmix.evaluation import as_jax, as_rows, most_holes
-from jaxmix.families import CustomFamily, RadialFamily
-from jaxmix.fitting import coding
-from jaxmix.fitting.driver import AscentMap, Goal, Step, Theta, squarem
-from jaxmix.fitting.em import RadialEM
-from jaxmix.fitting.problem import Lane, Pass, Problem
-from jaxmix.mixture import Mixture
+from jaxmix.checks import require_count
+from jaxmix.criteria import Criterion, Evidence, Penalised, as_criterion, chosen_orders
+from jaxmix.families import Family, Gaussian
+from jaxmix.families.model import Form
+from jaxmix.mixture import Mixture, densities, evaluation
+from jaxmix.observations import Data
 from jaxmix.pseudo.objectives import pseudo_log_likelihood
-from jaxmix.pseudo.simplex import simplex_qp
+from jaxmix.search import local
+from jaxmix.search.backend import default_backend, padded
+from jaxmix.search.estimators import EM, Estimator
+from jaxmix.search.ordering import in_order, usable
+from jaxmix.search.plan import MAX_K, Plan
+from jaxmix.search.problem import Options, Search
+from jaxmix.search.select import run
+from jaxmix.search.solution import Solution
+from jaxmix.seeds import Seed
+from jaxmix.solvers.simplex import simplex_qp
+from jaxmix.tables import MAX_COLUMNS, DataError
+from jaxmix_kernels import Layout
 
 __all__ = [
-    "Maximum",
+    "Selection",
+    "Solution",
     "em_step",
+    "fit",
     "log_likelihood",
     "maximise",
     "penalised_objective",
     "pseudo_log_likelihood",
+    "select",
     "simplex_qp",
 ]
 
 
-class Maximum(NamedTuple):
-    mixture: Mixture
-    log_likelihood: Float[Array, ""]
-    n_iter: Int[Array, ""]
-    converged: Bool[Array, ""]
+class SearchOptions(TypedDict, total=False):
+    """The keywords of `select` and `fit`, which mean what they do in `jm.select`. Arrays and the
+    parameters of `init` may be traced; the rest is static.
+    """
+
+    family: Family | None
+    estimator: Estimator | None
+    bounds: Bounds | None
+    starts: int | None
+    init: Mixture | None
+    layout: Layout | None
+    covariates: ArrayLike | None
+    concomitants: ArrayLike | None
+    sample_weight: ArrayLike | None
+    """A weight of 0 leaves a row out, so data sets of different lengths can share a shape."""
+    missing: int | None
+    """The most cells that a row lacks; a data set that lacks more is `invalid`. Traced data is
+    ready for any number by default, so 0 saves compiling and memory with several columns.
+    """
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """The fits of every order, and a criterion's choice.
+
+    Attributes:
+        k: the chosen order; 0 if no order has a fit.
+        scores: lower is better, and infinity means no fit.
+        solutions: with the orders on the leading axis, each padded to `max_k` components.
+    """
+
+    k: Int[Array, ""]
+    scores: Float[Array, " orders"]
+    solutions: Solution
+
+    @property
+    def log_likelihoods(self) -> Float[Array, " orders"]:
+        return self.solutions.log_likelihood
+
+    @property
+    def statuses(self) -> Int[Array, " orders"]:
+        """Codes, which `jm.Status.names` spells out."""
+        return self.solutions.status
+
+    @property
+    def mixtures(self) -> Mixture:
+        return self.solutions.mixture
+
+    @property
+    def needs_precision(self) -> Any:
+        return self.solutions.needs_precision[..., 0]
+
+    @property
+    def best(self) -> Solution:
+        """That of the chosen order; of each data set's, if they are stacked."""
+        axis, index = self.k.ndim, self.scores.argmin(-1)
+
+        def chosen(leaf: Array) -> Array:
+            at = lax.expand_dims(index, range(axis, leaf.ndim))
+            return jnp.take_along_axis(leaf, at, axis).squeeze(axis)
+
+        return jax.tree.map(chosen, self.solutions)
+
+
+def select(
+    x: ArrayLike,
+    *,
+    key: Seed,
+    criterion: Criterion | None = None,
+    min_k: int = 1,
+    max_k: int = 9,
+    **options: Unpack[SearchOptions],
+) -> Selection:
+    """The search of `jm.select`, for `x` of shape (n,) or (n, p). Derivatives are implicit: those
+    of each order's maximum, as a function of the data.
+    """
+    criterion, plan = as_criterion(criterion), _plan(key, min_k, max_k, options)
+    criterion.check(plan.orders)
+    data = _data(x, options)
+    found = _run(*_search(plan, data, options.get("missing")))
+    sizes = plan.n_parameters(data.widths)
+    evidence = Evidence(plan.orders, sizes, found.n[0], found.log_likelihood, found.entropy)
+    scores: Any = criterion.scores(evidence)
+    return Selection(jnp.asarray(chosen_orders(plan.orders, scores)), scores, found)
+
+
+def fit(x: ArrayLike, k: int, *, key: Seed, **options: Unpack[SearchOptions]) -> Solution:
+    """The same search for one order."""
+    require_count("k", k, 1, MAX_K)
+    found = _run(*_search(_plan(key, k, k, options), _data(x, options), options.get("missing")))
+    return jax.tree.map(lambda leaf: leaf[0], found)
 
 
 def log_likelihood(
     mixture: Mixture, x: ArrayLike, *, sample_weight: ArrayLike | None = None, **tables: Any
 ) -> Float[Array, ""]:
-    """Σ sample_weight · log density. `tables` are `covariates=` and `concomitants=`."""
-    rows = as_rows(mixture, x, **tables)
-    terms = densities.log_prob(*as_jax(mixture, rows), most_holes(rows.x))
-    return terms.sum() if sample_weight is None else (jnp.asarray(sample_weight) * terms).sum()
+    """Σ sample_weight · log density of the observed cells, over the rows that a fit would use.
+    `tables` are `covariates=` and `concomitants=`.
+    """
+    given = evaluation.as_rows(mixture, x, **tables)
+    mixture, data = _weighted(mixture, given, sample_weight)
+    data = usable(data)
+    terms = densities.log_prob(mixture, data, evaluation.most_missing(given))
+    return jnp.where(data.weight > 0, data.weight * terms, 0).sum()
 
 
 def penalised_objective(
@@ -57,15 +161,10 @@ def penalised_objective(
     """−log-likelihood / n + α(k) · rate(n), which order selection minimises."""
     if not isinstance(criterion, Penalised) or type(criterion).score is not Penalised.score:
         raise TypeError(f"{criterion} is not a penalty on k and n alone; use one such as jm.BIC().")
-    rows = as_rows(mixture, x, **tables)
-    n, family = len(rows.x), mixture.family
-    if isinstance(family, CustomFamily):
-        dim = family.n_parameters(mixture.k)
-    else:
-        sizes = coding.sizes_of(_radial(mixture), mixture.widths)
-        dim = int(coding.count_parameters(_radial(mixture), sizes, mixture.k, Bounds()))
-    penalty = float(criterion.penalty(mixture.k, dim, n))
-    return penalty - log_likelihood(mixture, x, **tables) / n
+    _, data = _weighted(mixture, evaluation.as_rows(mixture, x, **tables), None)
+    n = data.is_usable.sum(dtype=data.values.dtype)
+    [dim] = Plan(mixture.family, EM(), mixture.k, mixture.k).n_parameters(mixture.widths).tolist()
+    return criterion.penalty(mixture.k, dim, n) - log_likelihood(mixture, x, **tables) / n
 
 
 def em_step(
@@ -77,9 +176,8 @@ def em_step(
     **tables: Any,
 ) -> Mixture:
     """The mixture after one EM step. Estimated df and a gate take a Newton step within it."""
-    ascend, theta = _ascent(mixture, x, bounds, sample_weight, tables)
-    step = ascend(theta, jnp.array(True))
-    return _decoded(mixture, step.proposal, step.report.mass)
+    named = local.step(*_from(mixture, x, bounds, sample_weight, tables))
+    return Mixture.unchecked(mixture.family, named, mixture.names)
 
 
 def maximise(
@@ -91,48 +189,74 @@ def maximise(
     bounds: Bounds | None = None,
     sample_weight: ArrayLike | None = None,
     **tables: Any,
-) -> Maximum:
-    """Accelerated EM from `mixture`, until less than `tol` of log-likelihood is left to gain."""
-    ascend, theta = _ascent(mixture, x, bounds, sample_weight, tables)
-    summit = squarem(ascend, theta, Goal(tol, jnp.maximum(max_iter, 2), feasible=False))
-    best = _decoded(mixture, summit.theta, summit.report.mass)
-    return Maximum(best, summit.report.log_likelihood, summit.steps, summit.remaining < tol)
+) -> Solution:
+    """Accelerated EM from `mixture`, until less than `tol` of log-likelihood is left to gain. It
+    applies no guard, so bound the scales if a spike may be near. Derivatives are implicit.
+    """
+    search, data, options = _from(mixture, x, bounds, sample_weight, tables)
+    found = local.maximum(search, data, options._replace(tol=tol, max_iter=max_iter))
+    named = found.mixture.parameters
+    return found._replace(mixture=Mixture.unchecked(mixture.family, named, mixture.names))
 
 
-def _radial(mixture: Mixture) -> RadialFamily:
-    if not isinstance(mixture.family, RadialFamily):
-        raise TypeError(f"This needs a built-in family; fit {mixture.family} with jm.fit.")
-    return mixture.family
+@functools.partial(jax.jit, static_argnums=0)
+def _run(search: Search, data: Data, options: Options) -> Solution:
+    return run(search, in_order(data, padded(len(data))), options)
 
 
-def _ascent(
-    mixture: Mixture, x: Any, bounds: Bounds | None, sample_weight: Any, tables: dict[str, Any]
-) -> tuple[AscentMap, Theta]:
-    family, bounds, given = _radial(mixture), bounds or Bounds(), as_rows(mixture, x, **tables)
-    mixture, rows = as_jax(mixture, given)
-    sizes, (n, p), dtype = coding.sizes_of(family, mixture.widths), rows.x.shape, rows.x.dtype
-    parts = RadialEM.bounded_parts(bounds)
-    model = RadialEM(family, sizes, most_holes(given.x), bounded=parts, median_window=2 * n)
-
-    points = rows.points()
-    if sample_weight is not None:
-        points = points._replace(weight=jnp.asarray(sample_weight, dtype))
-    if model.takes_medians:
-        order = jnp.argsort(points.values[0])
-        points = jax.tree.map(lambda leaf: leaf[..., order], points)
-    zero = np.zeros((1, p))
-    limits = coding.limits_of(bounds, np.eye(p)[None], zero, zero[:, 0], zero, zero + 1)
-    limits = jax.tree.map(lambda leaf: jnp.asarray(leaf[0], dtype), limits)
-    problem = Problem(points, n, limits, 0.0)
-
-    def ascend(theta: Theta, active: Bool[Array, ""]) -> Step:
-        return model.step(theta, active, Lane(mixture.k, 0.0), problem, Pass())
-
-    return ascend, coding.encode(mixture, sizes).pack()
+def _plan(key: Seed, min_k: int, max_k: int, options: SearchOptions) -> Plan:
+    if unknown := options.keys() - SearchOptions.__optional_keys__:
+        known = ", ".join(SearchOptions.__annotations__)
+        raise TypeError(f"Unknown option {min(unknown)!r}. The options are {known}.")
+    family = options.get("family") or getattr(options.get("init"), "family", Gaussian())
+    given: dict[str, Any] = {name: options.get(name) for name in ("starts", "init", "layout")}
+    estimator, bounds = options.get("estimator") or EM(), options.get("bounds") or Bounds()
+    return Plan(family, estimator, min_k, max_k, bounds, seed=key, **given)
 
 
-def _decoded(like: Mixture, theta: Theta, mass: Float[Array, " k"]) -> Mixture:
-    sizes = coding.sizes_of(_radial(like), like.widths)
-    now = sizes.unpack(theta)
-    weights = mass / mass.sum() if sizes.g else jax.nn.softmax(now.log_weight)
-    return Mixture.unchecked(like.family, coding.decode(now, weights, sizes), like.names)
+def _data(x: ArrayLike, options: SearchOptions) -> Data:
+    roles = "covariates", "concomitants", "sample_weight"
+    given: dict[str, Any] = {"x": x} | {role: options.get(role) for role in roles}
+    tables = {role: jnp.asarray(table) for role, table in given.items() if table is not None}
+    dtype, n = jnp.result_type(float, jnp.float32, *tables.values()), tables["x"].shape[:1]
+    for role, table in tables.items():
+        is_table = table.ndim == 2 and 0 < table.shape[1] <= MAX_COLUMNS and role != roles[-1]
+        if table.shape[:1] != n or not table.size or not (is_table or table.ndim == 1):
+            raise DataError(
+                f"Give {role} a row for each observation, and 1 to {MAX_COLUMNS} columns, not the "
+                f"shape {table.shape}. For several data sets, use jax.vmap."
+            )
+    weight = tables.pop("sample_weight", None)
+    tables = {role: table.reshape(*n, -1).astype(dtype) for role, table in tables.items()}
+    return Data.of(**tables, weight=None if weight is None else weight.astype(dtype))
+
+
+def _search(plan: Plan, data: Data, missing: int | None) -> tuple[Search, Data, Options]:
+    p, dtype = data.widths[0], data.values.dtype
+    plan.model(data.widths)
+    if missing is None:
+        missing = evaluation.most_missing(data)
+    else:
+        require_count("missing", missing, 0, p - 1)
+    form = Form(data.widths, p - 1 if missing is None else missing)
+    search = plan.search(form, default_backend(), (dtype, dtype), may_be_complete=missing is None)
+    return search, data, plan.numbers(data.widths, dtype)
+
+
+def _weighted(mixture: Mixture, data: Data, weight: ArrayLike | None) -> tuple[Mixture, Data]:
+    mixture, data = evaluation.as_jax(mixture, data)
+    if weight is None:
+        return mixture, data
+    return mixture, data.replace(
+        weight=jnp.broadcast_to(weight, len(data)).astype(data.values.dtype)
+    )
+
+
+def _from(
+    mixture: Mixture, x: Any, bounds: Bounds | None, weight: Any, tables: dict[str, Any]
+) -> tuple[Search, Data, Options]:
+    given = evaluation.as_rows(mixture, x, **tables)
+    mixture, data = _weighted(mixture, given, weight)
+    k, bounds = mixture.k, bounds or Bounds()
+    plan = Plan(mixture.family, EM(), k, k, bounds, init=mixture, layout="xla")
+    return _search(plan, data, evaluation.most_missing(given))

@@ -16,10 +16,10 @@ except ImportError as error:
 
 from jaxmix.api import select
 from jaxmix.criteria import Criterion
-from jaxmix.estimators import EM
 from jaxmix.families import Family, Gaussian, Laplace, StudentT
-from jaxmix.fitting.outcome import Status
 from jaxmix.mixture import Mixture
+from jaxmix.search.estimators import EM
+from jaxmix.search.solution import Status
 
 _STRUCTURES: dict[str, dict[str, Any]] = {
     "full": {},

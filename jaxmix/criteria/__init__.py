@@ -17,5 +17,10 @@ __all__ = [
     "PanIC",
     "Penalised",
     "SlopeHeuristic",
+    "as_criterion",
     "chosen_orders",
 ]
+
+
+def as_criterion(criterion: Criterion | None) -> Criterion:
+    return NuBIC(3) if criterion is None else Criterion.checked(criterion)

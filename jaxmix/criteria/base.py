@@ -9,9 +9,14 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxmix.tracing import namespace
+
 
 class Evidence(NamedTuple):
-    """All that any criterion needs of the fits. An order without a fit has NaN."""
+    """All that any criterion needs of the fits. An order without a fit has NaN.
+
+    Under `jm.core`, the last three are JAX arrays, which may be traced.
+    """
 
     orders: Int[np.ndarray, " orders"]
     n_parameters: Int[np.ndarray, " orders"]
@@ -38,8 +43,9 @@ class Criterion(eqx.Module):
     def scores(self, evidence: Evidence) -> Float[np.ndarray, "*sets orders"]:
         """`score`, with infinity for an order that has no fit."""
         self.check(evidence.orders)
+        xp = namespace(evidence)
         with np.errstate(invalid="ignore", divide="ignore"):
-            return np.where(np.isnan(evidence.log_likelihoods), np.inf, self.score(evidence))
+            return xp.where(xp.isnan(evidence.log_likelihoods), np.inf, self.score(evidence))
 
     def __str__(self) -> str:
         """The call that makes this criterion, with keyword defaults left out."""
@@ -58,7 +64,8 @@ def chosen_orders(
     orders: Int[np.ndarray, " orders"], scores: Float[np.ndarray, "*sets orders"]
 ) -> Int[np.ndarray, " *sets"]:
     """The smallest order with the lowest score, or 0 where no order has a fit."""
-    return np.where(np.isfinite(scores).any(-1), orders[scores.argmin(-1)], 0)
+    xp = namespace(scores)
+    return xp.where(xp.isfinite(scores).any(-1), xp.asarray(orders)[scores.argmin(-1)], 0)
 
 
 def require_positive(name: str, value: float) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxmix.criteria.base import Criterion, Evidence, require_positive
+from jaxmix.tracing import namespace
 
 Alpha = Callable[[int, int], float]
 Sizes = Float[np.ndarray, " *sets"] | float
@@ -42,9 +43,11 @@ class Penalised(Criterion):
         return self._alpha(k, dim) * self.rate(n)
 
     def score(self, evidence: Evidence) -> Float[np.ndarray, "*sets orders"]:
-        n = np.asarray(evidence.n, float)[..., None]
+        xp = namespace(evidence)
+        dtype = xp.result_type(float, evidence.log_likelihoods)
+        n = xp.asarray(evidence.n, dtype)[..., None]
         alphas = [*map(self._alpha, evidence.orders.tolist(), evidence.n_parameters.tolist())]
-        return 2 * (n * self.rate(n) * np.array(alphas) - evidence.log_likelihoods)
+        return 2 * (n * self.rate(n) * np.array(alphas, dtype) - evidence.log_likelihoods)
 
     @property
     def _alpha(self) -> Alpha:
@@ -67,7 +70,7 @@ class BIC(Penalised):
     """rate = log n / n."""
 
     def rate(self, n: Sizes) -> Any:
-        return np.log(n) / n
+        return namespace(n).log(n) / n
 
 
 class EpsBIC(Penalised):
@@ -79,7 +82,7 @@ class EpsBIC(Penalised):
         require_positive("epsilon", self.epsilon)
 
     def rate(self, n: Sizes) -> Any:
-        return np.log(n) ** (1 + self.epsilon) / n
+        return namespace(n).log(n) ** (1 + self.epsilon) / n
 
 
 class NuBIC(Penalised):
@@ -91,7 +94,7 @@ class NuBIC(Penalised):
         _require_count("nu", self.nu)
 
     def rate(self, n: Sizes) -> Any:
-        return _iterated_log(n, self.nu) * np.log(n) / n
+        return _iterated_log(n, self.nu) * namespace(n).log(n) / n
 
 
 class PanIC(Penalised):
@@ -106,7 +109,7 @@ class PanIC(Penalised):
             raise ValueError(f"form must be 'root' or 'linear', not {self.form!r}.")
 
     def rate(self, n: Sizes) -> Any:
-        return _iterated_log(n, self.nu) ** (0.5 if self.form == "root" else 1) / np.sqrt(n)
+        return _iterated_log(n, self.nu) ** (0.5 if self.form == "root" else 1) / n**0.5
 
 
 class ICL(BIC):
@@ -118,7 +121,7 @@ class ICL(BIC):
 
 def _iterated_log(n: Sizes, times: int) -> Any:
     for _ in range(times):
-        n = np.log(np.maximum(math.e, n))
+        n = namespace(n).log(namespace(n).maximum(math.e, n))
     return n
 
 

@@ -1,10 +1,13 @@
 """The sBIC of Drton and Plummer, "A Bayesian information criterion for singular models"."""
 
+from typing import Any
+
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
 from jaxmix.criteria.base import Criterion, Evidence, require_positive
+from jaxmix.tracing import namespace
 
 
 class SBIC(Criterion):
@@ -27,19 +30,18 @@ class SBIC(Criterion):
             require_positive("phi", self.phi)
 
     def score(self, evidence: Evidence) -> Float[np.ndarray, "*sets orders"]:
-        log_likelihoods = np.nan_to_num(evidence.log_likelihoods, nan=-np.inf)
-        log_n = np.log(evidence.n)[..., None]
-        log_marginals = np.empty(log_likelihoods.shape)
+        xp = namespace(evidence)
+        log_likelihoods = xp.nan_to_num(evidence.log_likelihoods, nan=-np.inf)
+        log_n = xp.log(evidence.n)[..., None]
+        below = log_likelihoods[..., :0]
         for i in range(len(evidence.orders)):
-            terms = log_likelihoods[..., i, None] - self._coefficients(evidence, i) * log_n
-            below = log_marginals[..., :i]
-            root = _log_root(
-                terms[..., i],
-                np.logaddexp.reduce(below, axis=-1),
-                np.logaddexp.reduce(below + terms[..., :i], axis=-1),
-            )
-            log_marginals[..., i] = np.where(np.isfinite(log_likelihoods[..., i]), root, -np.inf)
-        return -2 * log_marginals
+            coefficients = self._coefficients(evidence, i).astype(log_likelihoods.dtype)
+            terms = log_likelihoods[..., i, None] - coefficients * log_n
+            sums = (_log_sum(each) for each in (below, below + terms[..., :i]))
+            root = _log_root(terms[..., i], *sums)
+            root = xp.where(xp.isfinite(log_likelihoods[..., i]), root, -np.inf)
+            below = xp.concatenate([below, root[..., None]], axis=-1)
+        return -2 * below
 
     def _coefficients(self, evidence: Evidence, i: int) -> Float[np.ndarray, " i+1"]:
         """λ_ij for j ≤ i. The surplus components are either empty, or repeat the others."""
@@ -49,9 +51,14 @@ class SBIC(Criterion):
         return np.minimum(dims + emptying, dims[i] - surplus) / 2
 
 
-def _log_root(log_a: np.ndarray, log_b: np.ndarray, log_c: np.ndarray) -> np.ndarray:
+def _log_sum(terms: Any) -> Any:
+    return namespace(terms).logaddexp.reduce(terms, axis=-1, initial=-np.inf)
+
+
+def _log_root(log_a: Any, log_b: Any, log_c: Any) -> Any:
     """The log of the positive root of x² − (a − b) x − c, for a, b and c of any magnitude."""
-    unit = np.maximum(np.maximum(log_a, log_b), log_c / 2)
-    half = (np.exp(log_a - unit) - np.exp(log_b - unit)) / 2
-    larger = unit + np.log(abs(half) + np.hypot(half, np.exp(log_c / 2 - unit)))
-    return np.where(half >= 0, larger, log_c - larger)  # The roots multiply to −c.
+    xp = namespace(log_a)
+    unit = xp.maximum(xp.maximum(log_a, log_b), log_c / 2)
+    half = (xp.exp(log_a - unit) - xp.exp(log_b - unit)) / 2
+    larger = unit + xp.log(abs(half) + xp.hypot(half, xp.exp(log_c / 2 - unit)))
+    return xp.where(half >= 0, larger, log_c - larger)  # The roots multiply to −c.

@@ -5,6 +5,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxmix.criteria.base import Criterion, Evidence, require_positive
+from jaxmix.tracing import namespace
 
 _FEWEST_ON_LINE = 3
 
@@ -34,15 +35,17 @@ class SlopeHeuristic(Criterion):
 
     def slope(self, evidence: Evidence) -> Float[np.ndarray, " *sets"]:
         """It is `least` for a data set with fits of too few orders to show a line."""
-        fitted = np.isfinite(evidence.log_likelihoods)
+        xp = namespace(evidence)
+        fitted = xp.isfinite(evidence.log_likelihoods)
         count = fitted.sum(-1, keepdims=True)
         from_top = count - fitted.cumsum(-1)
-        on_line = (from_top < np.maximum(count / 2, _FEWEST_ON_LINE)) & (count > _FEWEST_ON_LINE)
-        heights = np.where(on_line, evidence.log_likelihoods, np.nan)
+        on_line = (from_top < xp.maximum(count / 2, _FEWEST_ON_LINE)) & (count > _FEWEST_ON_LINE)
+        heights = xp.where(on_line, evidence.log_likelihoods, np.nan)
         low, high = np.nonzero(evidence.n_parameters[:, None] < evidence.n_parameters)
         runs = evidence.n_parameters[high] - evidence.n_parameters[low]
-        slopes = np.ma.masked_invalid((heights[..., high] - heights[..., low]) / runs)
-        return np.fmax(np.ma.filled(np.ma.median(slopes, axis=-1), np.nan), self.least)
+        slopes = (heights[..., high] - heights[..., low]) / runs.astype(heights.dtype)
+        slopes = xp.where(xp.isnan(slopes).all(-1, keepdims=True), self.least, slopes)
+        return xp.maximum(xp.nanmedian(slopes, axis=-1), self.least)
 
     def score(self, evidence: Evidence) -> Float[np.ndarray, "*sets orders"]:
         penalties = 2 * self.slope(evidence)[..., None] * evidence.n_parameters

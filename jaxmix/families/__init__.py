@@ -1,7 +1,7 @@
-"""Component families."""
+"""Component families. Each owns its mathematics, so nothing above them asks which one it has."""
 
 from jaxmix.families.base import Family
 from jaxmix.families.custom import CustomFamily
-from jaxmix.families.radial import Gaussian, Laplace, RadialFamily, StudentT
+from jaxmix.families.elliptical import Elliptical, Gaussian, Laplace, StudentT
 
-__all__ = ["CustomFamily", "Family", "Gaussian", "Laplace", "RadialFamily", "StudentT"]
+__all__ = ["CustomFamily", "Elliptical", "Family", "Gaussian", "Laplace", "StudentT"]

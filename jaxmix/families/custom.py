@@ -2,15 +2,19 @@
 
 import abc
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxmix.families.base import Family
+from jaxmix.bounds import Bounds
+from jaxmix.families.base import Family, shaped
+from jaxmix.families.model import Form, Model, Named
+from jaxmix.families.scoring import ScoringModel
+from jaxmix.observations import Data
+from jaxmix.tracing import is_traced
 
 _RESERVED = {"family", "weights", "coef", "gate", "scale_matrix", "covariance", "names", "x", "key"}
 
@@ -30,10 +34,13 @@ class CustomFamily(Family):
         parameters: each scalar parameter's open interval (low, high); None is no limit.
             Components are sorted by these, in this order.
         columns: the data's number of columns.
+        estimate: optionally a method `(x, weights) -> parameters` that gives one component's
+            weighted maximum-likelihood estimate. It is then the M-step, and makes the starts.
     """
 
     parameters: ClassVar[Mapping[str, tuple[float | None, float | None]]] = {}
     columns: ClassVar[int] = 1
+    estimate: ClassVar[Callable[..., Named] | None] = None
 
     def __check_init__(self) -> None:
         name = type(self).__name__
@@ -82,39 +89,44 @@ class CustomFamily(Family):
             for name, (low, high) in self.parameters.items()
         }
 
-    @property
-    def is_bounded(self) -> Any:
-        """Which parameters have a limit, and so are fitted on a log or logit scale."""
-        return np.isfinite(list(self.ranges.values())).any(1)
+    def points(self, data: Data) -> Array:
+        """The rows, as `log_density` takes them."""
+        return data.x if self.columns > 1 else data.values[0]
 
-    def n_parameters(self, k: Any) -> Any:
-        return k * (len(self.parameters) + 1) - 1
-
-    def log_densities(self, x: Float[Array, "n p"], named: dict[str, Array]) -> Float[Array, " n"]:
-        """Of many points under one component; a NaN counts as outside its support."""
-        values = jax.vmap(lambda point: self.log_density(point, **named))(
-            x if self.columns > 1 else x[:, 0]
-        )
-        return jnp.where(jnp.isnan(values) & ~jnp.isnan(x).any(1), -jnp.inf, values)
-
-    def constrained(self, free: Any) -> dict[str, Any]:
-        """From real numbers on the last axis to parameters in their ranges. NumPy or JAX."""
-        xp, named = free.__array_namespace__(), {}
-        for index, (name, (low, high)) in enumerate(self.ranges.items()):
-            value = free[..., index]
-            if math.isfinite(low) and math.isfinite(high):
-                value = low + (high - low) * (1 + xp.tanh(value / 2)) / 2
-            elif math.isfinite(low) or math.isfinite(high):
-                value = low + xp.exp(value) if math.isfinite(low) else high - xp.exp(-value)
-            named[name] = value
+    def stored_form(self, given: Named, k: int) -> Named:
+        if given.keys() != self.parameters.keys():
+            raise TypeError(f"{self!r} takes the parameters {', '.join(self.parameters)}.")
+        named = {name: shaped(name, value, (k,)) for name, value in given.items()}
+        for name, (low, high) in () if is_traced(named) else self.ranges.items():
+            if not ((low < named[name]) & (named[name] < high)).all():
+                raise ValueError(f"{name} must lie in ({low}, {high}), but it is {named[name]}.")
         return named
 
-    def unconstrained(self, named: Mapping[str, Any]) -> Any:
-        xp = jnp if any(isinstance(value, jax.Array) for value in named.values()) else np
-        columns = []
-        for name, (low, high) in self.ranges.items():
-            value = xp.asarray(named[name], dtype=float)
-            above = xp.log(value - low) if math.isfinite(low) else 0
-            below = xp.log(high - value) if math.isfinite(high) else 0
-            columns.append(above - below if math.isfinite(low) or math.isfinite(high) else value)
-        return xp.stack(columns, axis=-1)
+    def widths_of(self, named: Named) -> tuple[int, int]:
+        return self.columns, 0
+
+    def log_densities(self, named: Named, data: Data, missing: int = 0) -> Float[Array, "k n"]:
+        """A NaN counts as outside the support."""
+        at_rows = jax.vmap(lambda own, point: self.log_density(point, **own), (None, 0))
+        values = jax.vmap(at_rows, (0, None))(self._own(named), self.points(data))
+        return jnp.where(jnp.isnan(values) & ~jnp.isnan(data.values).any(0), -jnp.inf, values)
+
+    def draws(
+        self, key: PRNGKeyArray, named: Named, labels: Int[Array, " n"], data: Data
+    ) -> Float[Array, "n p"]:
+        own = {name: value[labels] for name, value in self._own(named).items()}
+        draws = jax.vmap(self.sample)(jax.random.split(key, len(labels)), **own)
+        return draws.reshape(len(labels), self.columns).astype(data.values.dtype)
+
+    def model(self, form: Form, bounds: Bounds) -> Model:
+        if form.widths != (self.columns, 0, 0):
+            raise ValueError(
+                f"{self!r} is for {self.columns} column(s), with no covariates or "
+                f"concomitants, but the data has {form.widths}. Set the family's `columns`."
+            )
+        if bounds != Bounds(min_weight=bounds.min_weight):
+            raise ValueError(f"Bound the parameters of {self!r} in its own `parameters`.")
+        return ScoringModel(Form(form.widths), self)
+
+    def _own(self, named: Named) -> Named:
+        return {name: named[name] for name in self.parameters}

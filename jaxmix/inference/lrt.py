@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxmix.api import select, select_many
-from jaxmix.fitting.plan import Plan
-from jaxmix.inference.observed import source_of
+from jaxmix.host.batching import fit_all
 from jaxmix.inference.replicates import (
     Replicated,
     batches,
     count_failures,
-    generator,
-    refit_options,
+    entropy_of,
     require_level,
     sampler,
 )
-from jaxmix.inputs import Seed
-from jaxmix.results import Selection, display
+from jaxmix.inference.samplers import observed, source_of
+from jaxmix.results import Selection, Status, display
+from jaxmix.search.plan import Plan
+from jaxmix.seeds import Seed
 
 # Plateaus make a surplus component slow to converge, and any tolerance gives a valid test.
 _TOL = 0.2
@@ -92,14 +91,14 @@ def likelihood_ratio_test(
     that fits them, since a harder search of the data alone would make its p-value too small.
     `starts` sets the effort of that call; by default it is the selection's.
     """
-    rng = generator(replicates, seed)
+    entropy = entropy_of(replicates, seed)
     require_level(level, 0.05)
     if 1 / (1 + replicates) > level:
         raise ValueError(
             f"{replicates} replicates can never reject at level {level:g}; "
             f"use at least {math.ceil(1 / level - 1)}."
         )
-    data, plan = source_of(selection.best)
+    plan = source_of(selection.best).plan
     fitted = [k for k, fit in selection.fits.items() if fit.mixture is not None]
     orders = [k for k in fitted if k + 1 in fitted]
     if not orders:
@@ -108,18 +107,17 @@ def likelihood_ratio_test(
             "Select with max_k above min_k."
         )
 
-    rows: dict[str, Any] = {"covariates": data.covariates, "concomitants": data.concomitants}
-    tests, failures = [], Counter[str]()
+    rows, tests, failures = observed(selection.best), [], Counter[str]()
     for k in orders:
-        null, options = sampler(selection.fits[k], "parametric"), _equal_search(plan, k, starts)
-        refit = select(data.x, sample_weight=data.weight, **rows, **options)
-        if np.isnan(statistic := _statistic(refit.log_likelihoods)):
-            raise ValueError(f"Fitting the data again failed: {refit.fits[k + 1].reason}")
+        null = sampler(selection.fits[k], "parametric", (*entropy, k))
+        equal = _equal_search(plan, k, starts)
+        refit = fit_all([rows], equal).solutions
+        if np.isnan(statistic := _statistic(refit.log_likelihood[0])):
+            raise ValueError(f"Fitting the data again ended as {Status.names(refit.status[0, 1])}.")
         gains, statuses = [], []
-        for batch in batches(null, replicates, rng, plan.progress):
-            many = select_many(**batch, **options)
-            gains.append(_statistic(many.log_likelihoods))
-            statuses.append(many.statuses[np.isnan(gains[-1]), -1])
+        for [table] in batches(null, replicates, equal):
+            gains.append(_statistic(table.solutions.log_likelihood))
+            statuses.append(Status.names(table.solutions.status[np.isnan(gains[-1]), -1]))
         failures += count_failures(statuses, replicates)
         tests.append((k, statistic, np.concatenate(gains)))
         if _p_value(*tests[-1][1:]) > level:
@@ -129,13 +127,15 @@ def likelihood_ratio_test(
     )
 
 
-def _equal_search(plan: Plan, k: int, starts: int | None) -> dict[str, Any]:
+def _equal_search(plan: Plan, k: int, starts: int | None) -> Plan:
     """No start that suits only the data, and no early stop for the order that trails."""
     estimator = plan.estimator
     if estimator.tol is None:
         estimator = dataclasses.replace(estimator, tol=_TOL)
     starts = plan.starts if starts is None else starts
-    return refit_options(plan, min_k=k, max_k=k + 1, init=None, starts=starts, estimator=estimator)
+    return dataclasses.replace(
+        plan, min_k=k, max_k=k + 1, init=None, starts=starts, estimator=estimator
+    )
 
 
 def _statistic(log_likelihoods: Float[np.ndarray, "*sets 2"]) -> Float[np.ndarray, " *sets"]:

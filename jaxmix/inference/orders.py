@@ -6,21 +6,19 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxmix.api import select_many
 from jaxmix.criteria import Criterion
 from jaxmix.families import Family
-from jaxmix.inference.observed import source_of
 from jaxmix.inference.replicates import (
     Method,
     Replicated,
     batches,
     count_failures,
-    generator,
-    refit_options,
+    entropy_of,
     sampler,
 )
-from jaxmix.inputs import Seed
-from jaxmix.results import Selection, display
+from jaxmix.inference.samplers import source_of
+from jaxmix.results import Selection, Selections, display
+from jaxmix.seeds import Seed
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -75,15 +73,13 @@ def bootstrap_orders(
     `method` "nonparametric" resamples the rows, and "parametric" draws from the chosen fit.
     Resampled rows repeat, which looks like structure, so that method leans to larger orders.
     """
-    rng, source = generator(replicates, seed), sampler(selection.best, method)
+    source = sampler(selection.best, method, entropy_of(replicates, seed))
     plan, orders = source_of(selection.best).plan, selection.orders
-    options = refit_options(plan, family=list(selection.candidates))
+    plans = [dataclasses.replace(plan, family=family) for family in selection.candidates]
     counts = {family: np.zeros_like(orders) for family in selection.candidates}
     statuses = []
-    for batch in batches(source, replicates, rng, plan.progress):
-        many = select_many(
-            **batch, criterion=selection.criterion, min_k=plan.min_k, max_k=plan.max_k, **options
-        )
+    for tables in batches(source, replicates, *plans):
+        many = Selections(tables, None, selection.criterion)
         for family, k in zip(many.families, many.k, strict=True):
             counts[family] += orders == k
         statuses.append(many.status[many.k == 0])

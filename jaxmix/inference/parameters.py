@@ -2,27 +2,27 @@
 
 import dataclasses
 import math
+from operator import itemgetter
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxmix.api import fit_many
 from jaxmix.inference.matching import Matcher
-from jaxmix.inference.observed import source_of
 from jaxmix.inference.replicates import (
     Method,
     Replicated,
     batches,
     count_failures,
-    generator,
-    refit_options,
+    entropy_of,
     require_level,
     sampler,
 )
-from jaxmix.inputs import Seed
+from jaxmix.inference.samplers import observed, source_of
 from jaxmix.mixture import Mixture
 from jaxmix.results import Fit, Status, display
+from jaxmix.seeds import Seed
 
 MAX_KEPT_NUMBERS = 2**27
 
@@ -94,7 +94,8 @@ def bootstrap_parameters(
     starts from `fit`; give `starts` to race others against it, and so to count rival maxima too.
     A replicate whose fit has a redundant component fails, since that has no parameters to read.
     """
-    rng, source = generator(replicates, seed), sampler(fit, method)
+    entropy = entropy_of(replicates, seed)
+    source = sampler(fit, method, entropy)
     require_level(level, 0.95)
     plan, mixture = source_of(fit).plan, fit.mixture
     assert mixture is not None
@@ -103,17 +104,16 @@ def bootstrap_parameters(
             f"{replicates:,} replicates of {fit.n_parameters:,} parameters are too many to keep; "
             f"use at most {MAX_KEPT_NUMBERS // fit.n_parameters:,}."
         )
-    options = refit_options(plan, init=mixture, starts=starts)
-    matcher = Matcher.of(mixture, source.observed, rng)
+    matcher = Matcher.of(mixture, observed(fit), np.random.default_rng(entropy))
+    plan = dataclasses.replace(plan, min_k=fit.k, max_k=fit.k, init=mixture, starts=starts)
     matched, statuses = [], []
-    for batch in batches(source, replicates, rng, plan.progress):
-        many = fit_many(**batch, k=fit.k, **options)
-        failed = np.isnan(many.log_likelihoods) | (many.status == Status.REDUNDANT)
-        refits = (many[i].mixture for i in np.flatnonzero(~failed))
-        matched += [matcher.parameters(refit) for refit in refits if refit is not None]
-        statuses.append(many.status[failed])
+    for [table] in batches(source, replicates, plan):
+        found = jax.tree.map(lambda leaf: leaf[:, 0], table.solutions)
+        failed = np.isnan(found.log_likelihood) | (found.status == Status.REDUNDANT.code)
+        matched.append(matcher.parameters(jax.tree.map(itemgetter(~failed), found.mixture)))
+        statuses.append(Status.names(found.status[failed]))
     failures = count_failures(statuses, replicates)
-    samples = {name: np.stack([each[name] for each in matched]) for name in many.parameters}
+    samples = {name: np.concatenate([each[name] for each in matched]) for name in matched[0]}
     return ParameterBootstrap(replicates, failures, method, level, mixture, samples)
 
 

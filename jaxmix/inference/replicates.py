@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
-from jaxmix.fitting.plan import Plan, require_count
-from jaxmix.fitting.schedule import progress_bar
-from jaxmix.inference.observed import Datasets, Observed, Resampler, Simulator
-from jaxmix.inputs import Seed, as_entropy
+from jaxmix.checks import require_count
+from jaxmix.host.batching import progress_bar
+from jaxmix.host.resident import Recipe, batch_size, fit_replicates
+from jaxmix.inference.samplers import observed, resampler, simulator
 from jaxmix.results import Fit, display
+from jaxmix.results.table import FitTable
+from jaxmix.search.plan import Plan
+from jaxmix.seeds import Seed, as_entropy
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,15 +23,12 @@ MAX_REPLICATES = 10**6
 
 Method = Literal["nonparametric", "parametric"]
 
-_BATCH_CELLS = 2**22
-_BATCH_SETS = 1024
 
-
-def generator(replicates: int, seed: Seed) -> np.random.Generator:
-    """The random numbers of a job, once its size and seed have been checked."""
+def entropy_of(replicates: int, seed: Seed) -> tuple[int, ...]:
+    """What a job's random numbers come from, once its size and seed have been checked."""
     require_count("replicates", replicates, 2, MAX_REPLICATES)
-    # A stream of its own: users often draw their data from `default_rng(0)` as well.
-    return np.random.default_rng(np.random.SeedSequence(as_entropy(seed), spawn_key=tuple(b"boot")))
+    # A stream of its own: users often draw their data from the same seed as well.
+    return *as_entropy(seed), *b"boot"
 
 
 def require_level(level: float, example: float) -> None:
@@ -36,28 +36,25 @@ def require_level(level: float, example: float) -> None:
         raise ValueError(f"level must lie between 0 and 1, such as {example}, not {level!r}.")
 
 
-def sampler(fit: Fit, method: Method) -> Resampler | Simulator:
+def sampler(fit: Fit, method: Method, entropy: tuple[int, ...]) -> Recipe:
     if method not in get_args(Method):
         raise ValueError(f"method must be 'nonparametric' or 'parametric', not {method!r}.")
-    observed = Observed.of(fit)
+    rows = observed(fit)
     assert fit.mixture is not None
-    return Simulator(observed, fit.mixture) if method == "parametric" else Resampler(observed)
+    if method == "parametric":
+        return simulator(rows, fit.mixture, entropy)
+    return resampler(rows, entropy)
 
 
-def refit_options(plan: Plan, **changes: Any) -> dict[str, Any]:
-    """The keywords that repeat a plan, with no progress bar beside that of `batches`."""
-    return plan.options() | {"progress": False} | changes
-
-
-def batches(
-    source: Resampler | Simulator, replicates: int, rng: np.random.Generator, progress: bool
-) -> Iterator[Datasets]:
-    size = int(np.clip(_BATCH_CELLS // source.cells, 1, _BATCH_SETS))
-    with progress_bar(replicates, progress, "replicates") as bar:
-        for done in range(0, replicates, size):
-            count = min(size, replicates - done)
-            yield source.draw(count, rng)
-            bar.update(count)
+def batches(recipe: Recipe, replicates: int, *plans: Plan) -> Iterator[tuple[FitTable, ...]]:
+    """The fits of each plan, a bounded number of replicates at a time."""
+    size = batch_size(recipe.n * sum(recipe.form.widths))
+    quiet = [dataclasses.replace(plan, progress=False) for plan in plans]
+    with progress_bar(replicates, plans[0].progress, "replicates") as bar:
+        for first in range(0, replicates, size):
+            span = range(first, min(first + size, replicates))
+            yield tuple(FitTable.of_engine(fit_replicates(recipe, span, plan)) for plan in quiet)
+            bar.update(len(span))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

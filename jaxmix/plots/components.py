@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from scipy import special
 
-from jaxmix.families import RadialFamily
+from jaxmix.families import Elliptical
 from jaxmix.mixture import Mixture
 from jaxmix.plots import style
 from jaxmix.plots.scene import Model, Scene
@@ -45,7 +45,7 @@ def density(
     if mixture.widths[2]:  # Over all the rows, the weights are at their average.
         parameters = {name: value for name, value in mixture.parameters.items() if name != "gate"}
         mixture = Mixture(mixture.family, **parameters)
-    if isinstance(mixture.family, RadialFamily):
+    if isinstance(mixture.family, Elliptical):
         mixture = mixture if mixture.p == 1 else mixture.marginal(column)
         # Points around each component, so that a narrow one is not stepped over.
         close = mixture.loc + mixture.scale * np.linspace(-4, 4, 41)[:, None]
@@ -87,7 +87,7 @@ def ellipses(
     pair = [scene.position(column) for column in columns]
     ax = style.axes_or_new(ax)
     _scatter(ax, scene.points, *np.asarray(scene.points.rows.x)[:, pair].T)
-    if isinstance(mixture.family, RadialFamily):
+    if isinstance(mixture.family, Elliptical):
         plane, angles = mixture.marginal(pair), np.linspace(0, 2 * math.pi, 120)
         circle = np.array([np.cos(angles), np.sin(angles)])
         for j, root in enumerate(np.linalg.cholesky(plane.scale_matrix)):

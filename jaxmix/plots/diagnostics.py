@@ -7,7 +7,7 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from scipy import special
 
-from jaxmix.families import RadialFamily
+from jaxmix.families import Elliptical
 from jaxmix.plots import style
 from jaxmix.plots.scene import Model, Scene
 
@@ -20,11 +20,11 @@ def qq(model: Model | Scene, x: Any = None, *, ax: Axes | None = None, **given: 
     With several columns, it is the quantile of a complete row's distance from a component.
     """
     scene = Scene.of(model, x, **given).points
-    if not isinstance(scene.mixture.family, RadialFamily):
+    if not isinstance(scene.mixture.family, Elliptical):
         raise ValueError("qq needs a built-in family's distribution function; use plots.density.")
     ax = style.axes_or_new(ax)
     if scene.mixture.p == 1:
-        levels, weight = scene.mixture.cdf(**scene.rows._asdict()), scene.weight
+        levels, weight = scene.mixture.cdf(scene.rows.x, **scene.rows.given), scene.weight
     else:
         levels, weight = _distance_levels(scene)
     order = levels.argsort()

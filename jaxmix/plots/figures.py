@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxmix.families import RadialFamily
+from jaxmix.families import Elliptical
 from jaxmix.plots import components, diagnostics, orders
 from jaxmix.plots.scene import Model, Scene
 from jaxmix.results import Selection, Selections
@@ -42,7 +42,7 @@ def overview(
         panels.append(
             functools.partial(components.ellipses if p == 2 else components.density, scene)
         )
-    if isinstance(scene.mixture.family, RadialFamily):
+    if isinstance(scene.mixture.family, Elliptical):
         panels.append(functools.partial(diagnostics.qq, scene))
 
     if p <= 2:

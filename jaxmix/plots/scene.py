@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxmix.densities import Rows
-from jaxmix.evaluation import as_rows
-from jaxmix.inputs import Dataset
+from jaxmix.host.screening import described
 from jaxmix.mixture import Mixture
+from jaxmix.mixture.evaluation import as_rows
+from jaxmix.observations import Data
 from jaxmix.results import Atom, Fit, Selection
 
 Model = Fit | Selection | Mixture
@@ -24,8 +24,7 @@ class Scene:
     """Its rows are those that the mixture describes: no atoms, outliers or empty rows."""
 
     mixture: Mixture
-    rows: Rows
-    weight: Float[np.ndarray, " n"]
+    rows: Data
     atoms: tuple[Atom, ...] = ()
     n_outliers: int = 0
 
@@ -43,7 +42,7 @@ class Scene:
         atoms = fit.atoms if fit else ()
         outliers: tuple[int, ...]
         if x is not None:
-            data, outliers = Dataset(*jax.tree.map(np.asarray, as_rows(mixture, x, **given))), ()
+            data, outliers = jax.tree.map(np.asarray, as_rows(mixture, x, **given)), ()
         elif fit and fit.source:
             data, outliers = fit.source.dataset, fit.outliers
         else:
@@ -51,11 +50,14 @@ class Scene:
                 "A Mixture or a saved result holds no data to draw. Pass the data too, as in "
                 "result.plot(x) or plots.density(mixture, x)."
             )
-        weight = np.ones(len(data.x)) if data.weight is None else data.weight
-        keep = data.described(atoms, outliers)
+        keep = described(data, atoms, outliers)
         if not keep.any():
             raise ValueError("There are no rows to plot: every one is missing or set aside.")
-        return Scene(mixture, _take(data.blocks, keep), weight[keep], atoms, len(outliers))
+        return Scene(mixture, data.take(keep), atoms, len(outliers))
+
+    @property
+    def weight(self) -> Float[np.ndarray, " n"]:
+        return self.rows.counts
 
     @functools.cached_property
     def points(self) -> "Scene":
@@ -63,11 +65,11 @@ class Scene:
         if len(self.weight) <= _MOST_POINTS:
             return self
         keep = np.random.default_rng(0).choice(len(self.weight), _MOST_POINTS, replace=False)
-        return dataclasses.replace(self, rows=_take(self.rows, keep), weight=self.weight[keep])
+        return dataclasses.replace(self, rows=self.rows.take(keep))
 
     @functools.cached_property
     def posterior(self) -> Float[np.ndarray, "n k"]:
-        return self.mixture.predict_proba(**self.rows._asdict())
+        return self.mixture.predict_proba(self.rows.x, **self.rows.given)
 
     @property
     def labels(self) -> Int[np.ndarray, " n"]:
@@ -95,8 +97,3 @@ class Scene:
                 f"There is no column {column!r}; give one of {names}, or its position."
             )
         return int(column)
-
-
-def _take(blocks: Any, keep: np.ndarray) -> Rows:
-    taken: list[Any] = [None if block is None else block[keep] for block in blocks]
-    return Rows(*taken)

@@ -7,20 +7,23 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from jaxmix.tracing import namespace
+
 Column = Float[np.ndarray, " n"]
 
 
-def window_bandwidth(ascending: Column, counts: Column) -> float:
-    """The length of the shortest interval that holds √n rows and two distinct values.
+def window_bandwidth(ascending: Any, counts: Any) -> Any:
+    """The length of the shortest interval that holds √n rows and two distinct values. NumPy or JAX.
 
     That interval lies in the tallest peak, so narrow or distant components are not oversmoothed,
     as they are by rules that start from the standard deviation.
     """
-    through = np.cumsum(counts)
-    enough = np.searchsorted(through, through - counts + math.sqrt(through[-1]))
-    last = np.maximum(enough, np.searchsorted(ascending, ascending, side="right"))
-    widths = np.append(ascending, np.inf)[last] - ascending
-    return widths.min(initial=ascending[-1] - ascending[0])
+    xp = namespace(ascending)
+    through = xp.cumsum(counts)
+    enough = xp.searchsorted(through, through - counts + xp.sqrt(through[-1]))
+    last = xp.maximum(enough, xp.searchsorted(ascending, ascending, side="right"))
+    widths = xp.append(ascending, np.inf)[last] - ascending
+    return xp.minimum(widths.min(), ascending[-1] - ascending[0])
 
 
 def check_bandwidth(bandwidth: Any) -> None:

@@ -1,21 +1,18 @@
 """Estimators of univariate Gaussian mixtures that rest on a Gaussian kernel density estimate."""
 
-import abc
 from typing import Literal
 
 import equinox as eqx
 
-from jaxmix.estimators import Advance, Estimator
-from jaxmix.families import Gaussian
-from jaxmix.fitting.batch import Batch
-from jaxmix.fitting.devices import Placement
-from jaxmix.fitting.outcome import Outcome
-from jaxmix.fitting.plan import Plan
-from jaxmix.fitting.sizing import Form
+from jaxmix.bounds import Bounds
+from jaxmix.families import Family, Gaussian
+from jaxmix.observations import Widths
 from jaxmix.pseudo.bandwidth import check_bandwidth
-from jaxmix.pseudo.bfgs import bfgs
-from jaxmix.pseudo.models import L2Model, Model, PseudoModel, SmoothedModel
-from jaxmix.pseudo.search import KernelSearch
+from jaxmix.pseudo.models import L2Objective, PseudoObjective, SmoothedObjective
+from jaxmix.search.estimators import Estimator
+from jaxmix.search.problem import Objective
+from jaxmix.solvers.bfgs import Bfgs
+from jaxmix.solvers.loop import Solver
 
 MAX_K = 30
 
@@ -32,27 +29,26 @@ class KernelEstimator(Estimator):
         check_bandwidth(self.bandwidth)
 
     @property
-    @abc.abstractmethod
-    def model(self) -> Model: ...
+    def setting(self) -> float | None:
+        return self.bandwidth
 
-    def check(self, plan: Plan, widths: tuple[int, ...]) -> None:
+    @property
+    def solver(self) -> Solver:
+        return Bfgs()
+
+    def check(self, family: Family, bounds: Bounds, max_k: int, widths: Widths) -> None:
         p, covariates, concomitants = widths
-        is_gaussian = isinstance(plan.family, Gaussian) and not plan.family.tied
+        is_gaussian = isinstance(family, Gaussian) and not family.tied
         refusals = {
-            f"fits Gaussian components with free scales, not {plan.family}": not is_gaussian,
+            f"fits Gaussian components with free scales, not {family}": not is_gaussian,
             f"is univariate, but the data has {p} columns": p > 1,
             "takes no covariates or concomitants": covariates or concomitants,
-            "takes no min_weight in Bounds": plan.bounds.min_weight,
-            f"fits at most {MAX_K} components, not {plan.max_k}": plan.max_k > MAX_K,
+            "takes no min_weight in Bounds": bounds.min_weight,
+            f"fits at most {MAX_K} components, not {max_k}": max_k > MAX_K,
         }
         for reason, applies in refusals.items():
             if applies:
                 raise ValueError(f"{type(self).__name__} {reason}. Use estimator=jm.EM() for this.")
-
-    def fit(
-        self, batch: Batch, form: Form, plan: Plan, placement: Placement, advance: Advance
-    ) -> Outcome:
-        return KernelSearch(batch, form, plan, placement).run(bfgs, advance)
 
 
 class PseudoLikelihood(KernelEstimator):
@@ -63,8 +59,8 @@ class PseudoLikelihood(KernelEstimator):
     """
 
     @property
-    def model(self) -> Model:
-        return PseudoModel()
+    def objective(self) -> Objective:
+        return PseudoObjective()
 
 
 class MinimumL2(KernelEstimator):
@@ -74,8 +70,8 @@ class MinimumL2(KernelEstimator):
     """
 
     @property
-    def model(self) -> Model:
-        return L2Model()
+    def objective(self) -> Objective:
+        return L2Objective()
 
 
 class DoubleSmoothed(KernelEstimator):
@@ -94,5 +90,5 @@ class DoubleSmoothed(KernelEstimator):
             raise ValueError(f"weights must be 'free' or 'l2', not {self.weights!r}.")
 
     @property
-    def model(self) -> Model:
-        return SmoothedModel(free_weights=self.weights == "free")
+    def objective(self) -> Objective:
+        return SmoothedObjective(free_weights=self.weights == "free")

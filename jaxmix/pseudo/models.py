@@ -1,33 +1,33 @@
 """Each estimator's objective and gradient, from sums over the data.
 
-A row of theta is (log weight, location, log scale). `Limits.extra` is the bandwidth.
+A row of theta is (log weight, location, log scale), and the problem's setting is the bandwidth.
 """
 
 import abc
 import dataclasses
-import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from jaxmix import linalg
-from jaxmix.families import Gaussian
-from jaxmix.fitting.constraints import resolvable_variance
-from jaxmix.fitting.driver import Report, Theta
-from jaxmix.fitting.problem import Lane, Limits, Pass, Problem
-from jaxmix.pseudo.bfgs import Slope
-from jaxmix.pseudo.objectives import ABSENT, gram, log_weights, normal
-from jaxmix.pseudo.simplex import Mask, Vector, simplex_qp
-from jaxmix_kernels import Components, Points, Sums, mixture_sums, over_tiles
+from jaxmix.families.elliptical.constraints import resolvable_variance
+from jaxmix.families.model import Conditions, Mixing, Statistics, Units
+from jaxmix.observations import Data
+from jaxmix.pseudo.bandwidth import window_bandwidth
+from jaxmix.pseudo.objectives import gram, log_weights, normal
+from jaxmix.search.gating import ABSENT, TINY_MASS
+from jaxmix.search.problem import Objective, Target
+from jaxmix.solvers.loop import Evaluation, Iterate, Theta
+from jaxmix.solvers.simplex import Mask, Vector, simplex_qp
+from jaxmix_kernels import Points, Sums, einsum, over_tiles
 
 Scalar = Float[Array, ""]
 
 _HERMITE = np.polynomial.hermite_e.hermegauss(12)
-_PROFILE = Gaussian().profile
 
 
 class _Normals(NamedTuple):
@@ -37,56 +37,55 @@ class _Normals(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Data:
+class _Passes:
     """One data set, as one fit visits it. A pass also returns its own derivatives, so autodiff
-    sees only their tangent, and never the loop over the points.
+    need see only their tangent, and never the loop over the points.
+
+    Attributes:
+        frozen: hides a pass from autodiff; the identity, where second derivatives are wanted.
     """
 
-    problem: Problem
-    visit: Pass
-    active: Bool[Array, ""]
+    target: Target
+    frozen: Callable[[Any], Any]
 
     @property
     def bandwidth(self) -> Scalar:
-        return self.problem.limits.extra
+        return self.target.problem.setting
 
     def log_likelihood(self, mixture: _Normals) -> tuple[Scalar, Sums]:
-        at = lax.stop_gradient(mixture)
-        components = Components(
-            at.log_weight,
-            -jnp.log(2 * math.pi * at.variance)[:, None] / 2,
-            at.loc[:, None, None],
-            lax.rsqrt(at.variance)[:, None, None],
-            jnp.zeros_like(at.loc),
-        )
-        points, rows, visit = self.problem.points, self.problem.rows, self.visit._asdict()
-        sums = mixture_sums(_PROFILE, components, points, rows=rows, active=self.active, **visit)
-        mass, first, second = sums.mass[:, 0], sums.cross[:, 0, 0], sums.scatter[:, 0, 0]
-        tangent = mass * (mixture.log_weight - at.log_weight)
-        tangent += _tangent(mass, first, second, mixture.loc, mixture.variance)
+        at = self.frozen(mixture)
+        free, mixing = jnp.stack([at.loc, jnp.log(at.variance) / 2], 1), Mixing(at.log_weight, None)
+
+        def statistics(data: Data, under: Conditions) -> Statistics:
+            return self.target.model.statistics(mixing, free, data, under)
+
+        _, sums, _ = self.target.over_data(statistics).own
+        moments = sums.mass[:, 0], sums.cross[:, 0, 0], sums.scatter[:, 0, 0]
+        tangent = moments[0] * (mixture.log_weight - at.log_weight)
+        tangent += self._tangent(moments, mixture.loc, mixture.variance)
         return sums.log_likelihood + tangent.sum(), sums
 
     def overlaps(self, loc: Vector, variance: Vector) -> Vector:
         """b: the inner products of the components with the kernel estimate."""
         variance += self.bandwidth**2
-        at_loc, at_variance = lax.stop_gradient((loc[:, None], variance[:, None]))
+        at_loc, at_variance = self.frozen((loc[:, None], variance[:, None]))
 
-        def moments(points: Points) -> tuple[Scalar, list[Vector]]:
+        def of_tile(points: Points) -> tuple[Vector, ...]:
             residual = points.values - at_loc
             kernels = normal(residual, at_variance)
             terms = kernels, kernels * residual, kernels * residual**2
-            return points.weight.sum(), [linalg.matmul(term, points.weight) for term in terms]
+            return tuple(einsum("kn,n->k", term, points.weight) for term in terms)
 
-        points, rows = self.problem.points, self.problem.rows
-        n, totals = over_tiles(moments, points, self.visit.tile or len(points.weight), rows)
-        return (totals[0] + _tangent(totals[0], totals[1], totals[2], loc, variance)) / n
+        moments = self.target.over_data(
+            lambda data, under: over_tiles(of_tile, data.points, under.visit.tile, data.used)
+        )
+        return (moments[0] + self._tangent(moments, loc, variance)) / self.target.problem.n
 
-
-def _tangent(mass: Vector, first: Vector, second: Vector, loc: Vector, variance: Vector) -> Vector:
-    """0, with the derivative of Σ share · log N(x; loc, variance), from the residuals' moments."""
-    at_loc, at_variance = lax.stop_gradient((loc, variance))
-    by_variance = (second / at_variance - mass) / 2
-    return (first * (loc - at_loc) + by_variance * (variance - at_variance)) / at_variance
+    def _tangent(self, moments: tuple[Vector, ...], loc: Vector, variance: Vector) -> Vector:
+        """0, with the derivative of Σ share · log N(x; loc, variance), from residuals' moments."""
+        (mass, first, second), (at_loc, at_variance) = moments, self.frozen((loc, variance))
+        by_variance = (second / at_variance - mass) / 2
+        return (first * (loc - at_loc) + by_variance * (variance - at_variance)) / at_variance
 
 
 class _Value(NamedTuple):
@@ -98,47 +97,52 @@ class _Value(NamedTuple):
     """About how many rows' worth the objective knows of each component."""
 
 
-class Model(abc.ABC):
-    """An objective of a univariate Gaussian mixture, for `bfgs` to climb."""
+class KernelObjective(Objective):
+    """An objective of a univariate Gaussian mixture, for BFGS."""
+
+    # A lighter component is unused, or on the plateau at scale 0.
+    least_rows: ClassVar[float] = 0.5
+    # The solver begins again on the rows with no curvature learnt, so the nodes must do it all.
+    node_share: ClassVar[float | None] = 1e-3
 
     @abc.abstractmethod
-    def value(self, given: _Normals, live: Mask, data: _Data) -> _Value: ...
+    def value(self, given: _Normals, live: Mask, data: _Passes) -> _Value: ...
 
-    def step(
-        self, theta: Theta, active: Bool[Array, ""], lane: Lane, problem: Problem, visit: Pass
-    ) -> Slope:
-        live, data = jnp.arange(len(theta)) < lane.order, _Data(problem, visit, active)
+    def setting(self, given: Any, data: Data, units: Units) -> Scalar:
+        if given is None:
+            return window_bandwidth(data.values[0], data.weight)
+        return given / units.unit[0]
+
+    def evaluate(self, theta: Theta, target: Target, gradient: bool) -> Evaluation:
+        live = target.under.live
+        data = _Passes(target, lax.stop_gradient if gradient else lambda tree: tree)
 
         def objective(theta: Theta) -> tuple[Scalar, _Value]:
             log_weight, loc, log_scale = jnp.where(live[:, None], theta, 0).T
             value = self.value(_Normals(log_weight, loc, jnp.exp(2 * log_scale)), live, data)
             return value.objective, value
 
-        gradient, (value, mixture, sums, information) = jax.grad(objective, has_aux=True)(theta)
-        mass, scale, ones = sums.mass[:, 0], jnp.sqrt(mixture.variance), jnp.ones_like(information)
-        reach = jnp.stack([ones, scale, ones], axis=1)
+        slope, (value, mixture, sums, information) = jax.grad(objective, has_aux=True)(theta)
+        ones, box = jnp.ones_like(information), _box(mixture, sums, target.under)
+        reach = jnp.stack([ones, jnp.sqrt(mixture.variance), ones], axis=1)
         metric = (information[:, None] + 0.1) * jnp.array([1, 1, 2]) / reach**2
-        return Slope(
-            theta.at[:, 0].set(mixture.log_weight),
-            Report(value, sums.log_likelihood, sums.entropy, mass),
-            gradient,
-            metric,
-            reach,
-            _box(mixture, sums, problem.limits, visit),
-        )
+        filled = theta.at[:, 0].set(mixture.log_weight)
+        here = Iterate(filled, value, sums.log_likelihood, sums.entropy, sums.mass[:, 0])
+        proposal = jnp.clip(filled + slope / metric, *box)
+        return Evaluation(here, proposal, metric, slope, box=box, reach=reach)
 
 
 @dataclasses.dataclass(frozen=True)
-class PseudoModel(Model):
-    def value(self, given: _Normals, live: Mask, data: _Data) -> _Value:
+class PseudoObjective(KernelObjective):
+    def value(self, given: _Normals, live: Mask, data: _Passes) -> _Value:
         mixture, _ = _nearest(given, live, data)
         objective, sums = data.log_likelihood(mixture)
         return _Value(objective, mixture, sums, sums.mass[:, 0])
 
 
 @dataclasses.dataclass(frozen=True)
-class L2Model(Model):
-    def value(self, given: _Normals, live: Mask, data: _Data) -> _Value:
+class L2Objective(KernelObjective):
+    def value(self, given: _Normals, live: Mask, data: _Passes) -> _Value:
         mixture, closeness = _nearest(given, live, data)
         _, sums = data.log_likelihood(mixture)
         n = sums.mass.sum()
@@ -150,10 +154,10 @@ class L2Model(Model):
 
 
 @dataclasses.dataclass(frozen=True)
-class SmoothedModel(Model):
+class SmoothedObjective(KernelObjective):
     free_weights: bool
 
-    def value(self, given: _Normals, live: Mask, data: _Data) -> _Value:
+    def value(self, given: _Normals, live: Mask, data: _Passes) -> _Value:
         if self.free_weights:
             log_weight = jax.nn.log_softmax(jnp.where(live, given.log_weight, ABSENT))
             mixture = given._replace(log_weight=log_weight)
@@ -172,21 +176,24 @@ class SmoothedModel(Model):
         return _Value(objective, mixture, sums, sums.mass.sum() * jnp.exp(mixture.log_weight))
 
 
-def _nearest(given: _Normals, live: Mask, data: _Data) -> tuple[_Normals, Scalar]:
+def _nearest(given: _Normals, live: Mask, data: _Passes) -> tuple[_Normals, Scalar]:
     """The mixture of these components that is nearest in L2 to the kernel estimate f, and its
     closeness ‖f‖² − ‖mixture − f‖².
     """
     A, b = gram(given.loc, given.variance), data.overlaps(given.loc, given.variance)
     weights = simplex_qp(A, jnp.where(live, b, -jnp.inf))
-    fixed = lax.stop_gradient(weights)  # At their optimum, a change in them is worth nothing.
+    fixed = data.frozen(weights)  # At their optimum, a change in them is worth nothing.
     closeness = (fixed * (2 * b - (A * fixed).sum(1))).sum()
     return given._replace(log_weight=log_weights(weights)), closeness
 
 
-def _box(mixture: _Normals, sums: Sums, limits: Limits, visit: Pass) -> Float[Array, "2 k 3"]:
+def _box(mixture: _Normals, sums: Sums, under: Conditions) -> Float[Array, "2 k 3"]:
     """The user's bounds, and the least scale that the data's rounding and grouping resolve."""
-    least = resolvable_variance(mixture.loc[:, None, None], visit.layout, sums)[:, 0]
-    low = jnp.clip(jnp.maximum(jnp.sqrt(least), limits.floor), *limits.scale)
-    log_scale = jnp.log(jnp.stack(jnp.broadcast_arrays(low, limits.scale[1])))
-    log_weight = jnp.array([[-jnp.inf], [jnp.inf]], low.dtype)
-    return jnp.stack(jnp.broadcast_arrays(log_weight, limits.loc, log_scale), axis=-1)
+    limits, grain = under.context, sums.grain / jnp.maximum(sums.mass[:, 0], TINY_MASS)
+    least = resolvable_variance(mixture.loc[:, None, None], under.visit.layout, grain)[:, 0]
+    low = jnp.maximum(jnp.sqrt(least), limits.floor)
+    anywhere = jnp.array([[-jnp.inf], [jnp.inf]], low.dtype)
+    scale = jnp.exp(anywhere[:, 0]) if limits.box.scale is None else limits.box.scale
+    log_scale = jnp.log(jnp.stack(jnp.broadcast_arrays(jnp.clip(low, *scale), scale[1])))
+    loc = anywhere if limits.box.loc is None else limits.box.loc
+    return jnp.stack(jnp.broadcast_arrays(anywhere, loc, log_scale), axis=-1)

@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxmix.pseudo.simplex import Vector, simplex_qp
-
-ABSENT = -1e30
+from jaxmix.search.gating import ABSENT
+from jaxmix.solvers.simplex import Vector, simplex_qp
 
 
 def normal(deviation: Any, variance: Any) -> Any:

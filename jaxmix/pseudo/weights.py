@@ -6,14 +6,15 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtr
 
-from jaxmix.evaluation import in_float64
 from jaxmix.families import Gaussian
-from jaxmix.fitting.plan import MAX_K
-from jaxmix.inputs import DataError, as_dataset
+from jaxmix.host.inputs import as_dataset
 from jaxmix.mixture import Mixture
+from jaxmix.mixture.evaluation import in_float64
 from jaxmix.pseudo.bandwidth import Column, check_bandwidth, window_bandwidth
 from jaxmix.pseudo.objectives import gram, normal
-from jaxmix.pseudo.simplex import simplex_qp
+from jaxmix.search.plan import MAX_K
+from jaxmix.solvers.simplex import simplex_qp
+from jaxmix.tables import DataError
 
 PerComponent = Float[np.ndarray, " k"]
 
@@ -84,8 +85,7 @@ def _sample(x: Any, sample_weight: Any) -> tuple[Column, Column]:
     data = as_dataset(x, sample_weight=sample_weight)
     if data.widths[0] != 1:
         raise DataError(f"The data must be univariate, but it has {data.widths[0]} columns.")
-    values = data.x[:, 0]
-    counts = np.ones_like(values) if data.weight is None else data.weight
+    values, counts = data.values[0], data.counts
     kept = ~np.isnan(values) & (counts > 0)
     if not kept.any():
         raise DataError("There are no rows: the data is empty, all missing, or all of weight 0.")

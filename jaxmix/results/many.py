@@ -11,17 +11,16 @@ from jaxtyping import Float, Int, Shaped
 
 from jaxmix.criteria import Criterion, Evidence, chosen_orders
 from jaxmix.families import Family
-from jaxmix.fitting.outcome import Outcome, Status
 from jaxmix.results import display
 from jaxmix.results.single import Fit, Selection
 from jaxmix.results.table import FitTable
+from jaxmix.search.solution import Solution, Status
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
 One = TypeVar("One")
-_STATUS_NAMES = np.array([status.value for status in Status])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -101,15 +100,15 @@ class Selections(_Many[Selection]):
 
     @property
     def log_likelihoods(self) -> Float[np.ndarray, "sets orders"]:
-        return self._of_chosen(lambda outcome: outcome.log_likelihoods)
+        return self._of_chosen(lambda found: found.log_likelihood)
 
     @property
     def entropies(self) -> Float[np.ndarray, "sets orders"]:
-        return self._of_chosen(lambda outcome: outcome.entropies)
+        return self._of_chosen(lambda found: found.entropy)
 
     @property
     def statuses(self) -> Shaped[np.ndarray, "sets orders"]:
-        return _STATUS_NAMES[self._of_chosen(lambda outcome: outcome.codes)]
+        return Status.names(self._of_chosen(lambda found: found.status))
 
     @property
     def status(self) -> Shaped[np.ndarray, " sets"]:
@@ -134,7 +133,7 @@ class Selections(_Many[Selection]):
     @property
     def parameters(self) -> dict[str, np.ndarray]:
         """Each as (sets, orders, max_k, ...), with NaN past an order's last component."""
-        return self._only.outcome.parameters
+        return self._only.parameters
 
     def choose(self, criterion: Criterion) -> "Selections":
         """The same fits under another criterion."""
@@ -160,8 +159,8 @@ class Selections(_Many[Selection]):
             raise ValueError("There are several families: take one from .by_family first.")
         return self.tables[0]
 
-    def _of_chosen(self, field: Callable[[Outcome], np.ndarray]) -> np.ndarray:
-        stacked = np.stack([field(table.outcome) for table in self.tables])
+    def _of_chosen(self, field: Callable[[Solution], np.ndarray]) -> np.ndarray:
+        stacked = np.stack([field(table.solutions) for table in self.tables])
         return stacked[self._chosen, np.arange(len(self))]
 
     def _at(self, index: int) -> Selection:
@@ -186,16 +185,16 @@ class Fits(_Many[Fit]):
 
     @property
     def log_likelihoods(self) -> Float[np.ndarray, " sets"]:
-        return self.tables[0].outcome.log_likelihoods[:, 0]
+        return self.tables[0].solutions.log_likelihood[:, 0]
 
     @property
     def status(self) -> Shaped[np.ndarray, " sets"]:
-        return _STATUS_NAMES[self.tables[0].outcome.codes[:, 0]]
+        return Status.names(self.tables[0].solutions.status[:, 0])
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:
         """Each as (sets, k, ...), with NaN where there is no fit."""
-        return {name: value[:, 0] for name, value in self.tables[0].outcome.parameters.items()}
+        return {name: value[:, 0] for name, value in self.tables[0].parameters.items()}
 
     def _at(self, index: int) -> Fit:
         return self.tables[0].fits(index)[self.k]

@@ -10,12 +10,12 @@ from jaxtyping import Float, Int
 
 from jaxmix.criteria import Criterion, Evidence, chosen_orders
 from jaxmix.families import Family
-from jaxmix.fitting.outcome import Status
-from jaxmix.fitting.plan import Plan
-from jaxmix.fitting.screening import Atom
-from jaxmix.inputs import Dataset
+from jaxmix.host.screening import Atom
 from jaxmix.mixture import Mixture
+from jaxmix.observations import Data
 from jaxmix.results import display
+from jaxmix.search.plan import Plan
+from jaxmix.search.solution import Status
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class Source(NamedTuple):
     """What a fit came from, for plots and the bootstrap."""
 
-    dataset: Dataset
+    dataset: Data
     plan: Plan
 
 
@@ -39,7 +39,7 @@ class Fit(display.Displayed):
         mixture: None if there is no fit; `status` and `reason` then say why.
         log_likelihood: that of the `n` fitted rows, with no penalty.
         entropy: that of the posterior, summed over those rows.
-        n_iter: the passes taken after the race of starts.
+        n_iter: the passes taken after the rounds of starts.
         atoms: blocks of exact ties. They are outside k, `n` and the likelihood.
         outliers: the positions of gross outliers, which are outside them too.
         n_dropped: the rows left out for having nothing observed, or a missing covariate.

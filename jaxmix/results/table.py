@@ -2,18 +2,19 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from jaxmix.criteria import Evidence
 from jaxmix.families import Family
-from jaxmix.fitting.outcome import Outcome, Status
-from jaxmix.fitting.schedule import Fitted
-from jaxmix.inputs import Dataset
+from jaxmix.host.batching import Fitted
+from jaxmix.host.screening import SetAside
 from jaxmix.mixture import Mixture
+from jaxmix.observations import Data
 from jaxmix.results.single import Fit, Source
+from jaxmix.search.solution import Solution, Status
 
 _STATUSES = list(Status)
 
@@ -22,17 +23,18 @@ class FitTable(NamedTuple):
     family: Family
     orders: Int[np.ndarray, " orders"]
     n_parameters: Int[np.ndarray, " orders"]
-    n: Float[np.ndarray, " sets"]
-    outcome: Outcome
+    solutions: Solution
+    """As (data sets, orders, ...), with NaN past an order's components."""
     fits: Callable[[int], Mapping[int, Fit]]
     """Those of the data set at a position, by order."""
 
     @staticmethod
-    def of_engine(fitted: Fitted) -> "FitTable":
+    def of_engine(fitted: Fitted, datasets: Sequence[Any] = ()) -> "FitTable":
+        """Without the data sets, it has only the arrays."""
         plan = fitted.plan
         sizes = plan.n_parameters(fitted.widths)
-        fits = functools.partial(_fits, fitted, sizes)
-        return FitTable(plan.family, plan.orders, sizes, fitted.n, fitted.outcome, fits)
+        fits = functools.partial(_fits, fitted, datasets, sizes)
+        return FitTable(plan.family, plan.orders, sizes, fitted.solutions, fits)
 
     @staticmethod
     def of_fits(
@@ -43,52 +45,62 @@ class FitTable(NamedTuple):
         def each(value: Callable[[Fit], float], dtype: type) -> np.ndarray:
             return np.array([value(row[k]) for row in rows for k in orders], dtype).reshape(lead)
 
-        parameters: dict[str, np.ndarray] = {}
+        parameters = {"weights": np.full((*lead, max(orders)), np.nan)}
         for index, i in np.ndindex(lead):
             mixture = rows[index][orders[i]].mixture
             for name, value in ({} if mixture is None else mixture.parameters).items():
                 if name not in parameters:
                     parameters[name] = np.full((*lead, max(orders), *value.shape[1:]), np.nan)
                 parameters[name][index, i, : len(value)] = value
-        if getattr(family, "df", None) is not None:
-            parameters.pop("df", None)  # As from the engine, only what was estimated.
-        outcome = Outcome(
+        solutions = Solution(
+            Mixture.unchecked(family, parameters),
             each(lambda fit: fit.log_likelihood, float),
             each(lambda fit: fit.entropy, float),
             each(lambda fit: fit.status.code, int),
             each(lambda fit: fit.n_iter, int),
-            parameters,
+            each(lambda fit: fit.n, float),
+            np.zeros(lead, bool),
         )
         sizes = each(lambda fit: fit.n_parameters, int).max(0, initial=0)
-        n = each(lambda fit: fit.n, float)[:, 0]
-        return FitTable(family, np.array(orders), sizes, n, outcome, rows.__getitem__)
+        return FitTable(family, np.array(orders), sizes, solutions, rows.__getitem__)
+
+    @property
+    def n(self) -> Float[np.ndarray, " sets"]:
+        return self.solutions.n[:, 0]
+
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        """Those that were estimated."""
+        return self.solutions.mixture.estimated
 
     @property
     def evidence(self) -> Evidence:
-        log_likelihoods, entropies = self.outcome.log_likelihoods, self.outcome.entropies
+        log_likelihoods, entropies = self.solutions.log_likelihood, self.solutions.entropy
         return Evidence(self.orders, self.n_parameters, self.n, log_likelihoods, entropies)
 
 
-def _fits(fitted: Fitted, sizes: Int[np.ndarray, " orders"], index: int) -> dict[int, Fit]:
-    plan, outcome, dataset = fitted.plan, fitted.outcome, fitted.datasets[index]
-    source = Source(dataset, plan) if isinstance(dataset, Dataset) else None
-    fits = {}
+def _fits(
+    fitted: Fitted, datasets: Sequence[Any], sizes: Int[np.ndarray, " orders"], index: int
+) -> dict[int, Fit]:
+    plan, found, dataset = fitted.plan, fitted.solutions, datasets[index]
+    source = Source(dataset, plan) if isinstance(dataset, Data) else None
+    fits, parameters = {}, found.mixture.parameters
     for i, k in enumerate(plan.orders.tolist()):
-        status, mixture = _STATUSES[outcome.codes[index, i]], None
-        if source is not None and np.isfinite(outcome.log_likelihoods[index, i]):
-            named = {name: value[index, i, :k].copy() for name, value in outcome.parameters.items()}
+        status, mixture = _STATUSES[found.status[index, i]], None
+        if source is not None and np.isfinite(found.log_likelihood[index, i]):
+            named = {name: value[index, i, :k].copy() for name, value in parameters.items()}
             mixture = Mixture.unchecked(plan.family, named, source.dataset.names)
         fits[k] = Fit(
             plan.family,
             k,
             mixture,
-            outcome.log_likelihoods[index, i],
-            outcome.entropies[index, i],
+            found.log_likelihood[index, i],
+            found.entropy[index, i],
             int(sizes[i]),
             status,
-            int(outcome.n_iter[index, i]),
-            fitted.n[index],
-            *fitted.set_aside[index],
+            int(found.n_iter[index, i]),
+            found.n[index, i],
+            *fitted.set_aside.get(index, SetAside()),
             fitted.rounding[index],
             _reason(status, k, plan.bounds.min_weight, fitted.reasons.get(index)),
             source,

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxmix.families import Family
-from jaxmix.inputs import Columns
 from jaxmix.mixture import Mixture
+from jaxmix.observations import Columns
 from jaxmix.results import Atom, Fit, Fits, Selections, Status
 from jaxmix.results.table import FitTable
 from jaxmix.storage.vocabulary import (

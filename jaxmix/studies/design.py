@@ -2,29 +2,23 @@
 
 import dataclasses
 import functools
-import hashlib
-import json
-import types
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxmix import api
-from jaxmix.estimators import EM, Estimator
-from jaxmix.families import CustomFamily
-from jaxmix.fitting.plan import Plan, require_count
-from jaxmix.inputs import MAX_CELLS, Seed, as_entropy, as_key
-from jaxmix.mixture import Mixture
+from jaxmix.checks import require_count
+from jaxmix.search.estimators import EM, Estimator
+from jaxmix.search.plan import Plan
+from jaxmix.seeds import Seed, as_entropy, as_key
+from jaxmix.studies.schema import plain
 from jaxmix.studies.truths import ROLES, Scenario, Source
+from jaxmix.tables import MAX_CELLS
 
 MAX_REPLICATES = 10**8
 MAX_GRID_CELLS = 10_000
-
-# These change how the fits are computed, and not which fits they are.
-_INCIDENTAL = ("layout", "memory", "progress", "seed")
 
 
 class Cell(NamedTuple):
@@ -77,8 +71,8 @@ class Design:
         fingerprint = functools.cache(lambda source, n: source.fingerprint(self.key, n))
         cells = [
             cell.labels
-            | {"truth": _plain(cell.source.mixture), "draws": fingerprint(cell.source, cell.n)}
-            | {"fit": {k: v for k, v in _plain(cell.plan).items() if k not in _INCIDENTAL}}
+            | {"truth": plain(cell.source.mixture), "draws": fingerprint(cell.source, cell.n)}
+            | {"fit": plain(cell.plan)}
             for cell in self.cells
         ]
         return {"seed": list(as_entropy(self.seed)), "cells": cells}
@@ -146,43 +140,5 @@ def _cells(
     ]
     widths = source.widths(as_key(seed), sizes[0])
     for _, plan in plans:
-        plan.check(widths)
+        plan.model(widths)
     return [Cell(name, label, n, source, plan, widths) for label, plan in plans for n in sizes]
-
-
-def _plain(value: Any, within: tuple[int, ...] = ()) -> Any:
-    """Settings as JSON values. A function is known by its code and what it closes over."""
-    if value is None or isinstance(value, bool | str):
-        return value
-    if isinstance(value, int | np.integer):
-        return int(value)
-    if isinstance(value, float | np.number | np.ndarray | jax.Array):
-        if jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):
-            return list(as_entropy(value))  # type: ignore[arg-type]
-        if np.ndim(value):
-            return [_plain(item) for item in value]  # type: ignore[union-attr]
-        # Machines differ in the last digits of a computed value, and JSON has no infinity.
-        return float(f"{value:.14g}") if np.isfinite(value) else str(float(value))
-    inner = functools.partial(_plain, within=(*within, id(value)))
-    if id(value) in within:
-        return None  # A recursive function closes over itself.
-    if isinstance(value, list | tuple):
-        return [inner(item) for item in value]
-    if isinstance(value, Mapping):
-        return {str(name): inner(item) for name, item in value.items() if item is not None}
-    if isinstance(value, functools.partial):
-        return inner([value.func, value.args, value.keywords])
-    if isinstance(value, types.FunctionType):
-        closure = [cell.cell_contents for cell in value.__closure__ or ()]
-        text = json.dumps(inner([value.__code__, value.__defaults__, closure]))
-        return f"{value.__name__} {hashlib.sha256(text.encode()).hexdigest()[:16]}"
-    if isinstance(value, types.CodeType):
-        return inner([value.co_code.hex(), value.co_consts, value.co_names])
-    if isinstance(value, Mixture):
-        return inner({"family": value.family, **value.parameters})
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        if isinstance(value, CustomFamily):
-            fields |= {"ranges": value.ranges, "log_density": type(value).log_density}
-        return {"type": type(value).__name__} | inner(fields)
-    return getattr(value, "__name__", type(value).__name__)

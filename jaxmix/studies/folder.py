@@ -13,8 +13,7 @@ from jaxmix.storage.atomic import replacing
 from jaxmix.studies import records
 from jaxmix.studies.design import Design
 from jaxmix.studies.records import Records
-
-FORMAT = {"format": "jaxmix study", "version": 1}
+from jaxmix.studies.schema import FORMAT
 
 _CHUNK = re.compile(r"cell(\d+)-from(\d+)-([0-9a-f]+)\.parquet")
 _ADVICE = "Nothing was changed. Choose another folder, or delete this one to start again."

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
-from jaxmix.evaluation import in_float64
-from jaxmix.families import CustomFamily, RadialFamily, StudentT
-from jaxmix.inputs import Columns, as_entropy
+from jaxmix.families import CustomFamily, Elliptical, StudentT
 from jaxmix.mixture import Mixture
+from jaxmix.mixture.evaluation import in_float64
+from jaxmix.observations import Columns
+from jaxmix.seeds import as_entropy
 from jaxmix.studies import records
 from jaxmix.studies.design import Cell
 from jaxmix.studies.records import Records
@@ -121,7 +122,7 @@ def _divergences(cell: Cell, key: PRNGKeyArray) -> Callable[[Parameters, int], n
     # No study has n = 0, so this key's draws are independent of all the fitted data.
     with in_float64():
         key = jax.random.fold_in(key, 0)
-    takes_quadrature = cell.widths == (1, 0, 0) and isinstance(cell.plan.family, RadialFamily)
+    takes_quadrature = cell.widths == (1, 0, 0) and isinstance(cell.plan.family, Elliptical)
     edges = _edges_of_truth(cell, key) if takes_quadrature else None
     pool = {} if takes_quadrature else _pool(cell, key)
 
@@ -151,7 +152,7 @@ def _pool(cell: Cell, key: PRNGKeyArray) -> dict[str, np.ndarray]:
 
 def _edges_of_truth(cell: Cell, key: PRNGKeyArray) -> Float[np.ndarray, " edges"]:
     mixture = cell.source.mixture
-    if mixture is not None and isinstance(mixture.family, RadialFamily):
+    if mixture is not None and isinstance(mixture.family, Elliptical):
         return _around(np.asarray(mixture.loc), np.asarray(mixture.scale))
     draws = _pool(cell, key)["x"]
     # The extremes mark the ends of a bounded support.

@@ -9,10 +9,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxmix import densities
-from jaxmix.evaluation import as_jax, as_rows, in_float64, is_traced
-from jaxmix.inputs import Seed, as_key
-from jaxmix.mixture import Mixture
+from jaxmix.mixture import Mixture, densities
+from jaxmix.mixture.evaluation import as_jax, as_rows, in_float64
+from jaxmix.observations import Data
+from jaxmix.seeds import Seed, as_key
+from jaxmix.tracing import is_traced
 
 
 class HiddenMarkov(eqx.Module):
@@ -60,7 +61,7 @@ class HiddenMarkov(eqx.Module):
 
 
 @jax.jit
-def _draw(chain: HiddenMarkov, rows: densities.Rows, key: PRNGKeyArray) -> tuple[Array, Array]:
+def _draw(chain: HiddenMarkov, rows: Data, key: PRNGKeyArray) -> tuple[Array, Array]:
     mixture, rows = as_jax(chain.mixture, rows)
     state_key, noise_key = jax.random.split(key)
     # The last row is the law of the first state.
@@ -70,7 +71,7 @@ def _draw(chain: HiddenMarkov, rows: densities.Rows, key: PRNGKeyArray) -> tuple
         state = (thresholds[state] <= uniform).sum(dtype=state.dtype)
         return state, state
 
-    uniforms = jax.random.uniform(state_key, (len(rows.x),), thresholds.dtype)
+    uniforms = jax.random.uniform(state_key, (len(rows),), thresholds.dtype)
     _, states = lax.scan(step, jnp.int32(mixture.k), uniforms)
     draws, _ = densities.draw(mixture, rows, noise_key, states)
     return draws[:, 0] if mixture.p == 1 else draws, states

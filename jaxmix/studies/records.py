@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
+from jaxmix.checks import require_count
 from jaxmix.criteria import Evidence
-from jaxmix.fitting.plan import require_count
-from jaxmix.results import Selections, Status
+from jaxmix.search.solution import Solution, Status
 from jaxmix.studies.design import Cell
 
 if TYPE_CHECKING:
@@ -37,13 +37,12 @@ def dtype(cell: Cell) -> np.dtype:
     )
 
 
-def of_selections(cell: Cell, selections: Selections) -> Records:
-    records = np.zeros(len(selections), dtype(cell))
-    records["n_fitted"] = selections.n
-    records["log_likelihood"] = selections.log_likelihoods
-    records["entropy"] = selections.entropies
-    records["status"] = _codes(selections.statuses)
-    for name, value in selections.parameters.items():
+def of_solutions(cell: Cell, found: Solution) -> Records:
+    records = np.zeros(len(found.n), dtype(cell))
+    records["n_fitted"] = found.n[:, 0]
+    for name in "log_likelihood", "entropy", "status":
+        records[name] = getattr(found, name)
+    for name, value in found.mixture.estimated.items():
         records["parameters"][name] = value[:, live(cell)]
     return records
 

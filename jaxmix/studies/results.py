@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Int
 
-from jaxmix.api import as_criterion
-from jaxmix.criteria import Criterion, Evidence, chosen_orders
+from jaxmix.checks import require_count
+from jaxmix.criteria import Criterion, Evidence, as_criterion, chosen_orders
 from jaxmix.families import Family
-from jaxmix.fitting.plan import require_count
 from jaxmix.results.display import Displayed, Sections
 from jaxmix.studies import records, summaries
 from jaxmix.studies.design import Cell, Design, by_name

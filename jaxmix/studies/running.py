@@ -8,11 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
-from jaxmix import api
-from jaxmix.fitting.devices import local_devices
-from jaxmix.fitting.plan import require_count
-from jaxmix.fitting.schedule import progress_bar
-from jaxmix.inputs import Seed
+from jaxmix.checks import require_count
+from jaxmix.host.batching import progress_bar
+from jaxmix.host.resident import batch_size, fit_replicates
+from jaxmix.seeds import Seed
 from jaxmix.studies import hosts, records
 from jaxmix.studies.design import MAX_REPLICATES, Cell, Design
 from jaxmix.studies.folder import Folder
@@ -22,9 +21,6 @@ from jaxmix.studies.results import Criteria, Study, named_criteria
 from jaxmix.studies.truths import Scenario, Truth
 
 MAX_RESULT_BYTES = 2**34
-
-# For each device, the most replicates in a chunk and the most numbers in their data.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = (1024, 2**22), (16_384, 2**25)
 
 
 def study(
@@ -108,10 +104,7 @@ def _allocate(cells: Sequence[Cell], replicates: int) -> tuple[Records, ...]:
 
 def _chunk_size(cell: Cell, replicates: int) -> int:
     """Bounded, so that memory does not grow with the study; and small enough to go round."""
-    devices = local_devices()
-    most, numbers = _CPU_CHUNK if devices[0].platform == "cpu" else _ACCELERATOR_CHUNK
-    per_device = min(most, max(numbers // (cell.n * sum(cell.widths)), 2))
-    return min(per_device * len(devices), -(-replicates // jax.process_count()))
+    return min(batch_size(cell.n * sum(cell.widths)), -(-replicates // jax.process_count()))
 
 
 def _spans(wanted: Bool[np.ndarray, " replicates"], size: int) -> Iterator[range]:
@@ -122,8 +115,5 @@ def _spans(wanted: Bool[np.ndarray, " replicates"], size: int) -> Iterator[range
 
 
 def _fit(design: Design, cell: Cell, span: range) -> Records:
-    draws, plan = cell.source.draw(design.key, cell.n, span), cell.plan
-    selections = api.select_many(
-        draws.pop("x"), min_k=plan.min_k, max_k=plan.max_k, **(plan.options() | draws)
-    )
-    return records.of_selections(cell, selections)
+    recipe = cell.source.recipe(design.seed, cell.n, cell.widths)
+    return records.of_solutions(cell, fit_replicates(recipe, span, cell.plan).solutions)

@@ -3,17 +3,24 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import PRNGKeyArray
 
-from jaxmix.evaluation import in_float64
-from jaxmix.inputs import as_dataset
+from jaxmix.families.model import Form
+from jaxmix.host.inputs import as_dataset, as_datasets
+from jaxmix.host.resident import Recipe
 from jaxmix.mixture import Mixture
+from jaxmix.mixture.evaluation import in_float64
+from jaxmix.observations import Data, Widths
+from jaxmix.seeds import Seed, as_entropy, as_key
 from jaxmix.studies.markov import HiddenMarkov
+from jaxmix.tables import DataError
 
 Sampler = Callable[[PRNGKeyArray, int], Any]
 Truth = Mixture | HiddenMarkov | Sampler
@@ -90,10 +97,25 @@ class Source:
                 rows = range(replicates.start * n, replicates.stop * n)
                 stream = _span(rows, _BLOCK_ROWS, key, functools.partial(self._one, n=_BLOCK_ROWS))
                 return {"x": stream["x"].reshape(len(replicates), n, *stream["x"].shape[1:])}
-            if self._is_traceable:
+            if self._roles:
                 return _span(replicates, _block_size(n), key, functools.partial(self._block, n=n))
             each = [self._one(jax.random.fold_in(key, i), n) for i in replicates]
             return {role: [tables[role] for tables in each] for role in each[0]}
+
+    def recipe(self, seed: Seed, n: int, widths: Widths) -> Recipe:
+        """For the same replicates as `draw`, on a device if it can make them."""
+
+        def arguments(replicates: range) -> tuple[Any, ...]:
+            return np.array(as_entropy(seed), np.uint32), np.int64(replicates.start)
+
+        def on_host(replicates: range) -> Sequence[Data | DataError]:
+            draws = self.draw(as_key(seed), n, replicates)
+            return as_datasets(*map(draws.get, ROLES))
+
+        draw = self._on_device(
+            n, "threefry2x32" if np.isscalar(seed) else jax.random.key_impl(as_key(seed))
+        )
+        return Recipe(Form(widths), n, draw, arguments, on_host)
 
     def widths(self, key: PRNGKeyArray, n: int) -> tuple[int, ...]:
         """The numbers of columns. A sampler is tried, and must depend on its arguments alone."""
@@ -119,13 +141,18 @@ class Source:
         return isinstance(self.truth, Mixture) and not self.tables
 
     @functools.cached_property
-    def _is_traceable(self) -> bool:
-        """A sampler written with NumPy or SciPy is not, and runs on the host one key at a time."""
+    def _roles(self) -> tuple[str, ...]:
+        """Those of a draw, if JAX can trace it. A sampler written with NumPy or SciPy has none
+        here, and runs on the host one key at a time.
+        """
+        if self._is_plain_mixture:
+            return ROLES[:1]
         try:
-            jax.eval_shape(lambda key: self._one(key, _MOST_IN_BLOCK), jax.random.key(0))
+            return tuple(
+                jax.eval_shape(lambda key: self._one(key, _MOST_IN_BLOCK), jax.random.key(0))
+            )
         except Exception:  # Each library refuses a tracer in its own way; real faults recur.
-            return False
-        return True
+            return ()
 
     @functools.cached_property
     def _block(self) -> Callable[..., Any]:
@@ -133,6 +160,31 @@ class Source:
             return jax.vmap(lambda key: self._one(key, n))(jax.random.split(key, _block_size(n)))
 
         return jax.jit(block, static_argnames="n")
+
+    @functools.cached_property
+    def _on_device(self) -> Callable[[int, Any], Callable[[Any, int], Data] | None]:
+        """By n and the key's kind, the same function each time, so that it is compiled once."""
+
+        def traced(n: int, kind: Any, arguments: tuple[Any, ...], count: int) -> Data:
+            words, first = arguments
+            key = jax.random.fold_in(jax.random.wrap_key_data(words, impl=kind), n)
+            if self._is_plain_mixture:
+                block = functools.partial(self._one, n=_BLOCK_ROWS)
+                draws = _traced_span(first * n, count * n, _BLOCK_ROWS, key, block)
+            else:
+                block = functools.partial(self._block, n=n)
+                draws = _traced_span(first, count, _block_size(n), key, block)
+            rows = n if self._is_plain_mixture else draws["x"].shape[1]
+            return Data.of(
+                **{r: t.reshape(count, rows, -1).astype(float) for r, t in draws.items()}
+            )
+
+        @functools.cache
+        def on_device(n: int, kind: Any) -> Callable[[Any, int], Data] | None:
+            is_suited = self._roles and "sample_weight" not in self._roles
+            return functools.partial(traced, n, kind) if is_suited else None
+
+        return on_device
 
     def _one(self, key: PRNGKeyArray, n: int) -> dict[str, Any]:
         key, *others = jax.random.split(key, 1 + len(self.tables)) if self.tables else [key]
@@ -166,6 +218,15 @@ def _span(wanted: range, size: int, key: PRNGKeyArray, block: Callable[..., Any]
     blocks = [block(jax.random.fold_in(key, number)) for number in numbers]
     skip = wanted.start % size
     return jax.tree.map(lambda *parts: np.concatenate(parts)[skip : skip + len(wanted)], *blocks)
+
+
+def _traced_span(first: Any, count: int, size: int, key: PRNGKeyArray, block: Any) -> Any:
+    """`_span` in one program, for a traced `first`."""
+    numbers = first // size + jnp.arange((count + size - 2) // size + 1)
+    blocks = jax.vmap(lambda number: block(jax.random.fold_in(key, number)))(numbers)
+    return jax.tree.map(
+        lambda leaf: lax.dynamic_slice_in_dim(lax.collapse(leaf, 0, 2), first % size, count), blocks
+    )
 
 
 def _digest(tables: Mapping[str, Any]) -> str:

@@ -9,7 +9,9 @@ from jaxmix_kernels.dispatch import (
     mixture_sums,
 )
 from jaxmix_kernels.interface import Components, Points, Profile, Radial, Sums
+from jaxmix_kernels.products import product_log_joint, product_moments
 from jaxmix_kernels.tiles import over_tiles
+from jaxmix_kernels.weighing import einsum, split
 
 __all__ = [
     "LAYOUTS",
@@ -21,7 +23,11 @@ __all__ = [
     "Sums",
     "check_layout",
     "choose_layout",
+    "einsum",
     "log_joint",
     "mixture_sums",
     "over_tiles",
+    "product_log_joint",
+    "product_moments",
+    "split",
 ]

@@ -1,5 +1,8 @@
 """The plain XLA layout. It forms every residual, so it stays exact for narrow, distant clusters."""
 
+import functools
+from typing import Any
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
@@ -23,33 +26,39 @@ def centred_sums(
     components: Components,
     points: Points,
     entropy: bool,
-    tile: int,
-    rows: Int[Array, ""] | int,
+    tile: int | None,
+    rows: Int[Array, ""] | None,
 ) -> Sums:
-    return over_tiles(lambda part: _sums(profile, components, part, entropy), points, tile, rows)
+    sums_of = functools.partial(_sums, profile, components, entropy, tile is not None)
+    return over_tiles(sums_of, points, tile, rows)
 
 
-def _sums(profile: Profile, components: Components, points: Points, entropy: bool) -> Sums:
-    response, design = split(points, components)
-    # Rows are best sorted by their holes, as a tile costs only what its own rows need.
-    needed = jnp.isnan(response).sum(0).max() if components.log_peak.shape[1] > 1 else None
+def _sums(
+    profile: Profile, components: Components, entropy: bool, is_tile: bool, points: Points
+) -> Sums:
+    response, design = split(points, *components.coef.shape[1:])
+    # Rows are best sorted by their missing cells, as a tile costs only what its own rows need.
+    # Only a fixed count can be differentiated, so the pass in one piece has one.
+    needed: Any = components.log_peak.shape[1] - 1
+    if needed and is_tile:
+        needed = jnp.isnan(response).sum(0).max()
     residual, distances, spread = _measure(components, points, needed)
     weighed = weigh(profile, components, points, distances, entropy)
-    pulled = weighed.pull[:, None] * residual
+    weighted = weighed.reweighted[:, None] * residual
     if residual.shape[1] == 1:  # A product with the intercept's ones beats a CPU's reduction.
-        scatter = einsum("kpn,cn->kpc", pulled * residual, design[:1])
+        scatter = einsum("kpn,cn->kpc", weighted * residual, design[:1])
     else:
-        scatter = einsum("kpn,kqn->kpq", pulled, residual)
+        scatter = einsum("kpn,kqn->kpq", weighted, residual)
     if spread is not None:
 
-        def add(hole: Array, total: Array) -> Array:
-            vectors = spread[hole]
+        def add(index: Array, total: Array) -> Array:
+            vectors = spread[index]
             return total + einsum("kpn,kqn->kpq", vectors * weighed.share[:, None], vectors)
 
         scatter = lax.fori_loop(0, needed, add, scatter)
     return Sums(
-        gram=einsum("kn,abn->kab", weighed.pull, design[:, None] * design),
-        cross=einsum("kpn,cn->kpc", pulled, design),
+        gram=einsum("kn,abn->kab", weighed.reweighted, design[:, None] * design),
+        cross=einsum("kpn,cn->kpc", weighted, design),
         scatter=scatter,
         **weighed.totals,
     )
@@ -57,16 +66,20 @@ def _sums(profile: Profile, components: Components, points: Points, entropy: boo
 
 def _measure(
     components: Components, points: Points, needed: Int[Array, ""] | None = None
-) -> tuple[Float[Array, "k p n"], Distances, Float[Array, "holes k p n"] | None]:
-    response, design = split(points, components)
+) -> tuple[Float[Array, "k p n"], Distances, Float[Array, "missing k p n"] | None]:
+    response, design = split(points, *components.coef.shape[1:])
     residual = response - _apply(components.coef, design[None])
     spread, incomplete = None, {}
-    if most_holes := components.log_peak.shape[1] - 1:
-        missing = jnp.isnan(response)
-        residual, spread, log_volume = _fill_holes(
-            components.whitener, jnp.where(missing, 0, residual), missing, most_holes, needed
+    if most_missing := components.log_peak.shape[1] - 1:
+        is_missing = jnp.isnan(response)
+        residual, spread, log_volume = _fill_missing(
+            components.whitener,
+            jnp.where(is_missing, 0, residual),
+            is_missing,
+            most_missing,
+            needed,
         )
-        incomplete = {"holes": missing.sum(0), "log_volume": log_volume}
+        incomplete = {"missing": is_missing.sum(0), "log_volume": log_volume}
     whitened = _apply(components.whitener, residual)
     return residual, Distances((whitened * whitened).sum(1), **incomplete), spread
 
@@ -79,24 +92,24 @@ def _apply(matrices: Float[Array, "k a b"], vectors: Float[Array, "#k b n"]) -> 
     return sum(terms[1:], terms[0])
 
 
-def _fill_holes(
+def _fill_missing(
     whitener: Float[Array, "k p p"],
     residual: Float[Array, "k p n"],
-    missing: Bool[Array, "p n"],
-    most_holes: int,
+    is_missing: Bool[Array, "p n"],
+    most_missing: int,
     needed: Int[Array, ""] | None,
-) -> tuple[Float[Array, "k p n"], Float[Array, "holes k p n"], Float[Array, "k n"]]:
+) -> tuple[Float[Array, "k p n"], Float[Array, "missing k p n"], Float[Array, "k n"]]:
     """Integrate out the missing cells, by Gram–Schmidt on their axes in the precision's metric.
 
     Returns the residuals with conditional means filled in, vectors whose outer products add up
     to the conditional covariance, and half the log-determinant of that covariance.
     """
     precision = einsum("kap,kaq->kpq", whitener, whitener)
-    rank = jnp.cumsum(missing, axis=0) - 1
+    rank = jnp.cumsum(is_missing, axis=0) - 1
 
-    def fill(hole: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def fill(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         residual, basis, log_volume = carry
-        axis = (missing & (rank == hole)).astype(residual.dtype)
+        axis = (is_missing & (rank == index)).astype(residual.dtype)
         image = _apply(precision, axis[None])
         direction = axis - ((basis * image).sum(2, keepdims=True) * basis).sum(0)
         length = jnp.where(axis.any(0), (direction * image).sum(1), 1)
@@ -105,10 +118,10 @@ def _fill_holes(
         along = (residual * _apply(precision, direction)).sum(1, keepdims=True)
         return (
             residual - along * direction,
-            basis.at[hole].set(direction),
+            basis.at[index].set(direction),
             log_volume - jnp.log(length) / 2,
         )
 
-    basis = jnp.zeros((most_holes, *residual.shape), residual.dtype)
-    steps = most_holes if needed is None else needed  # Only a fixed count can be differentiated.
+    basis = jnp.zeros_like(residual, shape=(most_missing, *residual.shape))
+    steps = most_missing if needed is None else needed
     return lax.fori_loop(0, steps, fill, (residual, basis, jnp.zeros_like(residual[:, 0])))

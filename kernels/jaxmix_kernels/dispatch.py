@@ -22,20 +22,20 @@ _MOSAIC_CAPABILITY = 8
 
 
 def choose_layout(
-    device: jax.Device, columns: int, components: int, holes: bool, gate: bool, float32: bool
+    device: jax.Device, columns: int, components: int, missing: bool, gate: bool, float32: bool
 ) -> Layout:
     """The fastest layout that can serve. `columns` counts responses and covariates."""
-    if float32 and not _obstacle("mosaic", device, columns, components, holes, gate):
+    if float32 and not _obstacle("mosaic", device, columns, components, missing, gate):
         return "mosaic"
     most_fused = 2 if device.platform == "gpu" else 1
-    return "xla" if holes or columns <= most_fused else "matmul"
+    return "xla" if missing or columns <= most_fused else "matmul"
 
 
 def check_layout(
-    layout: Layout, device: jax.Device, *, columns: int, components: int, holes: bool, gate: bool
+    layout: Layout, device: jax.Device, *, columns: int, components: int, missing: bool, gate: bool
 ) -> None:
     """Raise a ValueError that says why, if `layout` cannot serve this model on this device."""
-    _refuse(layout, _obstacle(layout, device, columns, components, holes, gate))
+    _refuse(layout, _obstacle(layout, device, columns, components, missing, gate))
 
 
 def mixture_sums(
@@ -54,18 +54,17 @@ def mixture_sums(
     The Mosaic layout cuts its own tiles, cannot be differentiated, and returns zeros at no cost
     for a fit that is not `active`. The others ignore `active`.
     """
-    size = points.weight.shape[0]
-    needed = size if rows is None else rows
-    holes, gate = components.log_peak.shape[1] > 1, components.gate is not None
-    _refuse(layout, _model_obstacle(layout, holes, gate))
+    missing, gate = components.log_peak.shape[1] > 1, components.gate is not None
+    _refuse(layout, _model_obstacle(layout, missing, gate))
     if layout == "mosaic":
         if jnp.result_type(*jax.tree.leaves((components, points))) != jnp.float32:
             _refuse(layout, "computes only in float32")
         from jaxmix_kernels.mosaic import mosaic_sums
 
+        needed = points.weight.shape[0] if rows is None else rows
         return mosaic_sums(profile, components, points, entropy, jnp.where(active, needed, 0))
     sums = {"xla": centred_sums, "matmul": product_sums}[layout]
-    return sums(profile, components, points, entropy, tile or size, needed)
+    return sums(profile, components, points, entropy, tile, rows)
 
 
 def _refuse(layout: Layout, obstacle: str | None) -> None:
@@ -76,18 +75,18 @@ def _refuse(layout: Layout, obstacle: str | None) -> None:
 
 
 def _obstacle(
-    layout: Layout, device: jax.Device, columns: int, components: int, holes: bool, gate: bool
+    layout: Layout, device: jax.Device, columns: int, components: int, missing: bool, gate: bool
 ) -> str | None:
-    obstacle = _model_obstacle(layout, holes, gate)
+    obstacle = _model_obstacle(layout, missing, gate)
     if layout != "mosaic":
         return obstacle
     return obstacle or _device_obstacle(device) or _size_obstacle(columns, components)
 
 
-def _model_obstacle(layout: Layout, holes: bool, gate: bool) -> str | None:
+def _model_obstacle(layout: Layout, missing: bool, gate: bool) -> str | None:
     if layout not in LAYOUTS:
         return f"is not one of {LAYOUTS}"
-    if holes and layout != "xla":
+    if missing and layout != "xla":
         return "cannot integrate out missing cells"
     if gate and layout == "mosaic":
         return "does not take concomitants"

@@ -23,7 +23,7 @@ class Points(NamedTuple):
 class Components(NamedTuple):
     log_weight: Float[Array, " k"]
     """Normalised, unless there is a gate."""
-    log_peak: Float[Array, "k holes+1"]
+    log_peak: Float[Array, "k missing+1"]
     """The log normalising constant for a row with 0, 1, … missing cells."""
     coef: Float[Array, "k p c"]
     whitener: Float[Array, "k p p"]
@@ -49,17 +49,17 @@ Profile = Callable[[Array, ArrayLike, ArrayLike], Radial]
 
 
 class Sums(NamedTuple):
-    """Sums over the points. `share` is weight × posterior, and `pull` is share × factor."""
+    """Sums over the points. `share` is weight × posterior, and `reweighted` is share × factor."""
 
     log_likelihood: Float[Array, ""]
-    mass: Float[Array, "k holes+1"]
+    mass: Float[Array, "k missing+1"]
     """Σ share, by the row's number of missing cells."""
     gram: Float[Array, "k c c"]
-    """Σ pull · design designᵀ, with design = [1, covariates]."""
+    """Σ reweighted · design designᵀ, with design = [1, covariates]."""
     cross: Float[Array, "k p c"]
-    """Σ pull · residual designᵀ."""
+    """Σ reweighted · residual designᵀ."""
     scatter: Float[Array, "k p p"]
-    """Σ pull · residual residualᵀ, with missing cells integrated out."""
+    """Σ reweighted · residual residualᵀ, with missing cells integrated out."""
     entropy: Float[Array, ""] | None = None
     """−Σ share · log posterior, on request."""
     shape_score: Float[Array, " k"] | None = None

@@ -109,18 +109,18 @@ def _point_terms(
         expected = _add(share * (joint - top) for share, joint in zip(shares, joints, strict=True))
         terms["entropy"].append(weight * log_total - expected)
     for share, residual, radial in zip(shares, residuals, radials, strict=True):
-        pull = share
+        reweighted = share
         if radial.factor is not None:
-            pull = share * radial.factor
+            reweighted = share * radial.factor
             terms["mass"].append(share)
         if radial.score is not None:
             terms["shape_score"].append(share * radial.score)
         if grain:
             terms["grain"].append(share * grain[0])
         columns = [*covariates, *residual]
-        pulled = [pull * column for column in columns]
+        weighted = [reweighted * column for column in columns]
         pairs = itertools.combinations_with_replacement(range(len(columns)), 2)
-        terms["moments"] += [pull, *pulled, *(pulled[a] * columns[b] for a, b in pairs)]
+        terms["moments"] += [reweighted, *weighted, *(weighted[a] * columns[b] for a, b in pairs)]
     return dict(terms)
 
 

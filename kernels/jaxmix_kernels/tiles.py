@@ -14,10 +14,14 @@ Total = TypeVar("Total")
 
 
 def over_tiles(
-    sums_of: Callable[[Points], Total], points: Points, tile: int, rows: Int[Array, ""] | int
+    sums_of: Callable[[Points], Total],
+    points: Points,
+    tile: int | None,
+    rows: Int[Array, ""] | None = None,
 ) -> Total:
     """Add `sums_of` over the tiles that hold the first `rows` points; the rest cost nothing."""
-    if tile >= points.weight.shape[0]:
+    size = points.weight.shape[0]
+    if tile is None or tile >= size:
         return sums_of(points)
     sums_of = jax.jit(sums_of)  # Traced once, though it is used twice.
 
@@ -30,7 +34,7 @@ def over_tiles(
 
     return lax.fori_loop(
         0,
-        (rows + tile - 1) // tile,
+        ((size if rows is None else rows) + tile - 1) // tile,
         lambda index, total: jax.tree.map(jnp.add, total, sums_at(index)),
         jax.tree.map(jnp.zeros_like, jax.eval_shape(sums_at, 0)),
     )

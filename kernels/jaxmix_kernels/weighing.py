@@ -17,7 +17,7 @@ einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 class Distances(NamedTuple):
     q: Float[Array, "k n"]
-    holes: Int[Array, " n"] | None = None
+    missing: Int[Array, " n"] | None = None
     """Each row's number of missing cells."""
     log_volume: Float[Array, "k n"] | float = 0.0
     """What integrating them out adds to the log-density."""
@@ -25,7 +25,7 @@ class Distances(NamedTuple):
 
 class Weighed(NamedTuple):
     share: Float[Array, "k n"]
-    pull: Float[Array, "k n"]
+    reweighted: Float[Array, "k n"]
     totals: dict[str, Any]
     """The fields of `Sums` that do not depend on the layout."""
 
@@ -42,9 +42,8 @@ def unfolded(triangles: Float[Array, "k entries"], size: int) -> Float[Array, "k
     return triangles[:, position]
 
 
-def split(points: Points, components: Components) -> tuple[Array, Array]:
+def split(points: Points, p: int, c: int) -> tuple[Array, Array]:
     """The responses, and the design [1, covariates]."""
-    _, p, c = components.coef.shape
     return points.values[:p], with_intercept(points.values[p : p + c - 1])
 
 
@@ -52,11 +51,11 @@ def join(
     profile: Profile, components: Components, points: Points, distances: Distances
 ) -> tuple[Float[Array, "k n"], Radial, Float[Array, "k #n"]]:
     """log(weight × density) of every component at every point, with its two ingredients."""
-    q, holes, log_volume = distances
+    q, missing, log_volume = distances
     dims: Array | int = components.coef.shape[1]
     log_peak = components.log_peak
-    if holes is not None:
-        dims, log_peak = dims - holes.astype(q.dtype), log_peak[:, holes] + log_volume
+    if missing is not None:
+        dims, log_peak = dims - missing.astype(q.dtype), log_peak[:, missing] + log_volume
     log_weight = components.log_weight[:, None]
     if components.gate is not None:
         slopes = einsum("kg,gn->kn", components.gate, points.values[-components.gate.shape[1] :])
@@ -83,11 +82,13 @@ def weigh(
 
     log_total = jnp.log(total)
     totals = {"log_likelihood": summed(top + log_total, points.weight)}
-    if distances.holes is None:
+    if distances.missing is None:
         totals["mass"] = summed(share)[:, None]
     else:
-        by_holes = jax.nn.one_hot(distances.holes, components.log_peak.shape[1], dtype=top.dtype)
-        totals["mass"] = einsum("kn,nh->kh", share, by_holes)
+        by_missing = jax.nn.one_hot(
+            distances.missing, components.log_peak.shape[1], dtype=top.dtype
+        )
+        totals["mass"] = einsum("kn,nh->kh", share, by_missing)
     if entropy:
         surprise = log_total - (relative * (joint - top)).sum(0) / total
         totals["entropy"] = summed(surprise, points.weight)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxmix as jm
-from jaxmix.fitting import devices, schedule
+from jaxmix.host import batching
 
 RNG = np.random.default_rng(5)
 DATA = [RNG.normal(size=n) + 7 * RNG.integers(k, size=n) for n, k in [(90, 1), (400, 2), (1200, 3)]]
@@ -81,7 +81,7 @@ def test_a_similar_data_set_compiles_nothing():
 
 
 def test_long_work_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr(schedule, "_PATIENCE", 0)
+    monkeypatch.setattr(batching, "_PATIENCE", 0)
     for progress in True, False:
         jm.select_many([DATA[2]] * 20, progress=progress)
         assert ("data sets" in capsys.readouterr().err) == progress
@@ -97,11 +97,11 @@ def test_long_work_shows_progress(monkeypatch, capsys):
     ],
     ids=str,
 )
-def test_float32_only_devices(monkeypatch, name, family):
+def test_float32_only_devices(pretend, name, family):
     """The tolerances are those that the manual states for a TPU."""
     x = jm.data.load(name) + 1e9
     exact = jm.select(x, family=family)
-    monkeypatch.setattr(devices, "has_float64", lambda device: False)
+    pretend(in_turn=True, has_float64=False)
     rough = jm.select(x, family=family)
     assert rough.k == exact.k
     assert rough.best.log_likelihood != exact.best.log_likelihood
@@ -113,11 +113,10 @@ def test_float32_only_devices(monkeypatch, name, family):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("p", [1, 2])
-def test_the_accelerator_schedule_finds_the_same_fits(monkeypatch, p):
+def test_the_accelerator_schedule_finds_the_same_fits(pretend, p):
     datasets = [np.c_[x, RNG.normal(size=len(x))][:, :p] for x in DATA]
     in_turn = jm.select_many(datasets, max_k=3)
-    monkeypatch.setattr(devices.Placement, "is_cpu", False)
-    monkeypatch.setattr(schedule, "is_cpu", lambda device: False)
+    pretend()
     at_once = jm.select_many(datasets, max_k=3)
     assert at_once.k.tolist() == [1, 2, 3]
     np.testing.assert_allclose(at_once.scores.min(1), in_turn.scores.min(1), atol=0.01)
@@ -126,8 +125,8 @@ def test_the_accelerator_schedule_finds_the_same_fits(monkeypatch, p):
 @pytest.mark.slow
 @pytest.mark.parametrize(("n", "p"), [(2_000_000, 1), (200_000, 6)])
 @pytest.mark.parametrize("float64", [True, False])
-def test_long_data(monkeypatch, n, p, float64):
-    monkeypatch.setattr(devices, "has_float64", lambda device: float64)
+def test_long_data(pretend, n, p, float64):
+    pretend(in_turn=True, has_float64=float64)
     x = RNG.normal(size=(n, p)) + 5 * RNG.integers(2, size=(n, 1))
     x[:40] -= 30
     best = jm.select(x, max_k=5).best

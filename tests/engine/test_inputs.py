@@ -4,14 +4,14 @@ import polars as pl
 import pytest
 
 import jaxmix as jm
-from jaxmix.fitting.devices import Placement
+from jaxmix.host.devices import Placement
 
 A, B, C = np.random.default_rng(0).normal(size=(3, 50))
 
 
 @pytest.fixture
 def no_compiling(monkeypatch):
-    monkeypatch.setattr(Placement, "compile", lambda *_: pytest.fail("It reached the compiler."))
+    monkeypatch.setattr(Placement, "run", lambda *_: pytest.fail("It reached the compiler."))
 
 
 @pytest.mark.usefixtures("no_compiling")

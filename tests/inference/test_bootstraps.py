@@ -9,8 +9,11 @@ import pytest
 from scipy import stats
 
 import jaxmix as jm
+from jaxmix.families.model import Form
+from jaxmix.host.inputs import as_datasets
+from jaxmix.host.resident import Recipe
 from jaxmix.inference import LikelihoodRatioTest, lrt
-from jaxmix.inference.observed import Observed
+from jaxmix.inference.samplers import observed
 
 rng = np.random.default_rng(0)
 LABELS = np.repeat([0, 1], [150, 250])
@@ -57,7 +60,8 @@ def test_the_seed_decides_the_replicates(selection, tested):
 
 def test_data_and_replicates_are_searched_alike(selection, monkeypatch):
     """A replicate that is the data itself must get the data's statistic, whatever its init."""
-    monkeypatch.setattr(lrt, "batches", lambda *_: [{"datasets": [PAIR] * 19}])
+    copies = Recipe(Form((1, 0, 0)), 400, None, None, lambda span: as_datasets([PAIR] * len(span)))
+    monkeypatch.setattr(lrt, "sampler", lambda *_: copies)
     test = jm.select(PAIR, max_k=3, init=selection.fits[3].mixture).lrt(19)
     assert test.null_statistics.tolist() == [test.statistics.tolist() * 19]
 
@@ -100,7 +104,7 @@ def test_equal_means_do_not_switch_labels():
 def test_rows_that_were_set_aside_stay_aside():
     fit = jm.fit(np.r_[PAIR, np.full(40, 9.0), np.nan, 1e6], 2)
     assert (len(fit.atoms), fit.outliers, fit.n_dropped) == (1, (441,), 1)
-    np.testing.assert_array_equal(Observed.of(fit).x[:, 0], PAIR)
+    np.testing.assert_array_equal(observed(fit).x[:, 0], PAIR)
 
 
 def test_weights_are_counts():

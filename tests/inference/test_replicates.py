@@ -2,14 +2,16 @@
 
 import itertools
 
+import jax
 import numpy as np
 import pytest
 from scipy import stats
 
 import jaxmix as jm
+from jaxmix.host.resident import batch_size
 from jaxmix.inference.matching import Matcher
-from jaxmix.inference.observed import Observed, Resampler, Simulator
-from jaxmix.inference.replicates import batches
+from jaxmix.inference.samplers import resampler, simulator, with_rounding
+from jaxmix.observations import Data
 
 NORMAL = jm.Mixture(jm.Gaussian(), [1.0], loc=[10.0], scale=[2.0])
 
@@ -21,30 +23,44 @@ def rng():
 
 def observed(x, weight=None, **given):
     x = np.asarray(x, float).reshape(len(x), -1)
-    return Observed(x, given, np.ones(len(x)) if weight is None else np.asarray(weight, float))
+    weight = None if weight is None else np.asarray(weight, float)
+    return with_rounding(Data.of(x, **given, weight=weight))
 
 
-def test_resampling_follows_the_weights(rng):
-    counts = Resampler(observed([1, 2, 3], [1e9, 3e9, 0.5])).draw(50, rng)["sample_weight"]
-    assert (counts.sum(1) == 4e9).all()
-    assert counts[:, 0].std() == pytest.approx(stats.binom(4e9, 0.25).std(), rel=0.3)
-    assert counts[:, 0].mean() == pytest.approx(1e9, rel=1e-4)
+def drawn(recipe, count):
+    return jax.tree.map(lambda *each: np.stack(each), *recipe.on_host(range(count)))
+
+
+def simulated(rows, mixture, count):
+    return drawn(simulator(rows, mixture, (0,)), count)
+
+
+def stack(mixture):
+    return jax.tree.map(lambda leaf: leaf[None], mixture)
+
+
+@pytest.mark.parametrize("unit", [10, 1e9], ids=["rows", "histogram"])
+def test_resampling_follows_the_weights(unit):
+    counts = drawn(resampler(observed([1, 2, 3], [unit, 3 * unit, 0.25]), (0,)), 200).weight
+    law = stats.binom(4 * unit, unit / (4 * unit + 0.25))
+    assert (counts.sum(1) == 4 * unit).all()
+    assert counts[:, 0].std() == pytest.approx(law.std(), rel=0.15)
+    assert counts[:, 0].mean() == pytest.approx(law.mean(), abs=3 * law.std() / 200**0.5)
 
 
 def test_continuous_data_gets_continuous_draws(rng):
-    draws = Simulator(observed(rng.normal(size=200)), NORMAL).draw(20, rng)["datasets"]
+    draws = simulated(observed(rng.normal(size=200)), NORMAL, 20).x
     assert draws.shape == (20, 200, 1)
     assert len(np.unique(draws)) == draws.size
     assert stats.kstest(draws.ravel(), stats.norm(10, 2).cdf).pvalue > 0.01
 
 
 @pytest.mark.parametrize("n", [400, 10**12], ids=["rows", "histogram"])
-def test_rounded_data_gets_draws_on_its_grid(rng, n):
+def test_rounded_data_gets_draws_on_its_grid(n):
     values = np.arange(4.25, 16, 0.5)
     weight = n * stats.norm(10, 2).pdf(values) / stats.norm(10, 2).pdf(values).sum()
-    drawn = Simulator(observed(values, weight), NORMAL).draw(10, rng)
-    x = np.reshape(drawn["datasets"], (10, -1))
-    counts = drawn.get("sample_weight", np.ones(x.shape))
+    replicates = simulated(observed(values, weight), NORMAL, 10)
+    x, counts = replicates.values[:, 0], replicates.counts
     assert (counts.sum(1) == n).all()
     np.testing.assert_allclose(x % 0.5, 0.25)
     # Sheppard's correction: once rounded, the draws have the mixture's variance again.
@@ -56,7 +72,7 @@ def test_rounded_data_gets_draws_on_its_grid(rng, n):
 def test_rounding_the_draws_does_not_widen_them(rng):
     mixture = jm.Mixture(jm.Gaussian(), [1.0], loc=[[0, 0]], covariance=[[[1, 0.5], [0.5, 1]]])
     x = np.column_stack([rng.normal(size=2000).round(), rng.normal(size=2000)])
-    draws = Simulator(observed(x), mixture).draw(50, rng)["datasets"].reshape(-1, 2)
+    draws = simulated(observed(x), mixture, 50).x.reshape(-1, 2)
     assert (draws % 1 == 0).all(0).tolist() == [True, False]
     np.testing.assert_allclose(np.cov(draws.T), mixture.covariance[0], atol=0.02)
 
@@ -64,7 +80,7 @@ def test_rounding_the_draws_does_not_widen_them(rng):
 def test_missing_cells_stay_missing(rng):
     x = np.where(np.eye(30, 2, dtype=bool), np.nan, rng.normal(size=(30, 2)))
     mixture = jm.Mixture(jm.Gaussian(), [1.0], loc=[[0, 0]], scale=1.0)
-    for draw in Simulator(observed(x), mixture).draw(3, rng)["datasets"]:
+    for draw in simulated(observed(x), mixture, 3).x:
         np.testing.assert_array_equal(np.isnan(draw), np.isnan(x))
 
 
@@ -75,10 +91,8 @@ def test_responses_are_drawn_for_their_own_covariates(rng):
         jm.Gaussian(), [0.5, 0.5], coef=[[0, 1], [50, -1]], scale=1e-3, gate=[[0, 0], [0, 1e4]]
     )
     rows = observed(rng.normal(size=40), weight, covariates=u, concomitants=z)
-    drawn = Simulator(rows, experts).draw(3, rng)
-    for y, own_u, own_z in zip(
-        *map(drawn.get, ["datasets", "covariates", "concomitants"]), strict=True
-    ):
+    replicates = simulated(rows, experts, 3)
+    for y, own_u, own_z in zip(replicates.x, *replicates.given.values(), strict=True):
         np.testing.assert_array_equal(own_u, u.repeat(weight, 0))
         np.testing.assert_allclose(y, np.where(own_z > 0, 50 - own_u, own_u), atol=0.05)
 
@@ -86,12 +100,11 @@ def test_responses_are_drawn_for_their_own_covariates(rng):
 def test_a_simulation_past_the_limit_is_refused(rng):
     rows = observed(rng.normal(size=(5, 2)), np.full(5, 1e9))
     with pytest.raises(ValueError, match=r"10,000,000,000 cells.*limit is 67,108,864"):
-        Simulator(rows, NORMAL)
+        simulator(rows, jm.Mixture(jm.Gaussian(), [1.0], [[0, 0]], 1.0), (0,))
 
 
-def test_long_data_comes_a_few_replicates_at_a_time(rng):
-    source = Resampler(observed(np.arange(2**20)))
-    assert [len(batch["datasets"]) for batch in batches(source, 6, rng, False)] == [4, 2]
+def test_long_data_comes_a_few_replicates_at_a_time():
+    assert (batch_size(2**20), batch_size(2**30)) == (4, 2)
 
 
 CONFUSABLE = {
@@ -115,7 +128,7 @@ def test_matching_undoes_every_permutation(rng, parameters):
     for order in itertools.permutations(range(3)):
         moved = {name: value[list(order)] for name, value in reference.parameters.items()}
         moved[centre] = moved[centre] + rng.normal(0, 0.05, moved[centre].shape)
-        found = matcher.order(jm.Mixture(jm.Gaussian(), **moved))
+        [found] = matcher.orders(stack(jm.Mixture(jm.Gaussian(), **moved)))
         assert [order[j] for j in found] == [0, 1, 2]
 
 
@@ -125,6 +138,8 @@ def test_a_matched_gate_is_relative_to_the_first_component(rng):
 
     reference, z = experts([0, 5], [[0, 0], [1, 2]]), rng.normal(size=(100, 1))
     rows = observed(reference.sample(seed=0, concomitants=z), concomitants=z)
-    matched = Matcher.of(reference, rows, rng).parameters(experts([5, 0], [[0, 0], [-1, -2]]))
-    assert matched["loc"].tolist() == [0, 5]
-    assert matched["gate"].tolist() == [[0, 0], [1, 2]]
+    matched = Matcher.of(reference, rows, rng).parameters(
+        stack(experts([5, 0], [[0, 0], [-1, -2]]))
+    )
+    assert matched["loc"][0].tolist() == [0, 5]
+    assert matched["gate"][0].tolist() == [[0, 0], [1, 2]]

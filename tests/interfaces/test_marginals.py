@@ -6,7 +6,7 @@ import pytest
 from scipy import integrate, stats
 
 import jaxmix as jm
-from jaxmix.inputs import Columns
+from jaxmix.observations import Columns
 
 _ROOTS = np.random.default_rng(0).normal(size=(2, 3, 3))
 WEIGHTS, LOC = [0.3, 0.7], np.array([[0.0, 1, -1], [2, -1, 0.5]])

@@ -24,7 +24,7 @@ TPU = device("TPU v5e", "tpu", "libtpu")
 T4, A100 = device("Tesla T4", capability="7.5"), device("NVIDIA A100", capability="8.0")
 B200 = device("NVIDIA B200", capability="10.0")
 MI300 = device("AMD Instinct MI300X", runtime="PJRT C API\nrocm 60342", capability="gfx942")
-PLAIN = {"columns": 1, "components": 9, "holes": False, "gate": False}
+PLAIN = {"columns": 1, "components": 9, "missing": False, "gate": False}
 
 
 @pytest.fixture(autouse=True)
@@ -41,14 +41,14 @@ def recent_jax(monkeypatch):
         (A100, {"components": 21}, "xla"),
         (A100, {"columns": 4, "components": 11}, "matmul"),
         (A100, {"columns": 5, "components": 2}, "matmul"),
-        (A100, {"columns": 3, "holes": True}, "xla"),
+        (A100, {"columns": 3, "missing": True}, "xla"),
         (A100, {"gate": True}, "xla"),
         (A100, {"float32": False}, "xla"),
         (T4, {"columns": 2}, "xla"),
         (MI300, {}, "xla"),
         (TPU, {"columns": 8}, "matmul"),
         (CPU, {"columns": 8}, "matmul"),
-        (CPU, {"columns": 8, "holes": True}, "xla"),
+        (CPU, {"columns": 8, "missing": True}, "xla"),
     ],
 )
 def test_choice(where, changes, expected):
@@ -62,10 +62,10 @@ def test_choice(where, changes, expected):
         ("mosaic", CPU, {}, "needs an NVIDIA GPU.*'cpu'"),
         ("mosaic", T4, {}, "compute capability 8.*Tesla T4"),
         ("mosaic", A100, {"gate": True}, "concomitants"),
-        ("mosaic", A100, {"holes": True}, "missing cells"),
+        ("mosaic", A100, {"missing": True}, "missing cells"),
         ("mosaic", A100, {"columns": 5}, "at most 4 columns"),
         ("mosaic", A100, {"columns": 3, "components": 16}, "at most 15 components"),
-        ("matmul", CPU, {"holes": True}, "missing cells"),
+        ("matmul", CPU, {"missing": True}, "missing cells"),
         ("triton", A100, {}, "not one of"),
     ],
 )
@@ -82,10 +82,10 @@ def test_an_older_jax_runs_xla(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("layout", "holes", "cause"), [("matmul", 1, "missing cells"), ("mosaic", 0, "float32")]
+    ("layout", "missing", "cause"), [("matmul", 1, "missing cells"), ("mosaic", 0, "float32")]
 )
-def test_the_pass_itself_refuses(layout, holes, cause):
-    shapes = (1,), (1, holes + 1), (1, 2, 1), (1, 2, 2), (1,)
+def test_the_pass_itself_refuses(layout, missing, cause):
+    shapes = (1,), (1, missing + 1), (1, 2, 1), (1, 2, 2), (1,)
     components, points = Components(*map(np.ones, shapes)), Points(np.ones((2, 4)), np.ones(4))
     with jax.enable_x64(True), pytest.raises(ValueError, match=cause):
         mixture_sums(jm.Gaussian().profile, components, points, layout=layout)

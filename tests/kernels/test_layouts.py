@@ -27,12 +27,12 @@ class Model(NamedTuple):
     p: int = 1
     covariates: int = 0
     concomitants: int = 0
-    holes: int = 0
+    missing: int = 0
     grain: bool = False
     k: int = 3
 
     def suits(self, layout):
-        return layout == "xla" or not (self.holes or (self.concomitants and layout == "mosaic"))
+        return layout == "xla" or not (self.missing or (self.concomitants and layout == "mosaic"))
 
 
 MODELS = {
@@ -46,8 +46,8 @@ MODELS = {
     "laplace-regression": Model(LAPLACE, covariates=1),
     "t-regression": Model(T, covariates=2),
     "experts": Model(GAUSSIAN, covariates=1, concomitants=2),
-    "gaussian-holes": Model(GAUSSIAN, p=3, holes=2),
-    "t-holes": Model(T, p=4, holes=2),
+    "gaussian-missing": Model(GAUSSIAN, p=3, missing=2),
+    "t-missing": Model(T, p=4, missing=2),
 }
 WIDE = {"gaussian-6-columns": Model(GAUSSIAN, p=6)}
 
@@ -71,7 +71,7 @@ def random_components(model, rng):
     # Laplace's shape rounds off its cusp, without which the factor 1/√q is ill-conditioned.
     shape = rng.uniform(2, 9, k) if family == T else np.full(k, 1e-2 * (family == LAPLACE))
     peaks = [
-        [log_density(family, np.zeros(p - h), np.eye(p - h), df) for h in range(model.holes + 1)]
+        [log_density(family, np.zeros(p - h), np.eye(p - h), df) for h in range(model.missing + 1)]
         for df in shape
     ]
     return Components(
@@ -86,8 +86,8 @@ def random_components(model, rng):
 
 def random_points(model, rng, n, rows=None):
     values = rng.normal(0, 1.5, (model.p + model.covariates + model.concomitants, n))
-    for i in range(n if model.holes else 0):
-        values[rng.choice(model.p, i % (model.holes + 1), replace=False), i] = np.nan
+    for i in range(n if model.missing else 0):
+        values[rng.choice(model.p, i % (model.missing + 1), replace=False), i] = np.nan
     weight = rng.uniform(0.5, 2, n) * (np.arange(n) < (rows or n))
     return Points(values, weight, rng.uniform(0, 0.1, n) if model.grain else None)
 
@@ -127,13 +127,13 @@ def reference(model, components, points):
         prior = special.softmax(components.log_weight + slopes)
         posterior = special.softmax(np.log(prior) + density)
         share = weight * posterior
-        pull = (share * factor)[:, None, None]
+        reweighted = (share * factor)[:, None, None]
         return Sums(
             weight * special.logsumexp(density, b=prior),
-            np.outer(share, np.arange(model.holes + 1) == np.isnan(cells).sum()),
-            pull * np.outer(design, design),
-            pull * filled[:, :, None] * design,
-            pull * filled[:, :, None] * filled[:, None] + share[:, None, None] * spread,
+            np.outer(share, np.arange(model.missing + 1) == np.isnan(cells).sum()),
+            reweighted * np.outer(design, design),
+            reweighted * filled[:, :, None] * design,
+            reweighted * filled[:, :, None] * filled[:, None] + share[:, None, None] * spread,
             weight * stats.entropy(posterior),
             share * score if model.family == T else None,
             share * points.grain[i] if model.grain else None,
@@ -215,7 +215,7 @@ def test_mosaic_matches_the_reference(layout, model, n):
     assert_close(jax.jit(sums_in(layout, model))(*single((components, points))), expected)
 
 
-@pytest.mark.parametrize(("layout", "name"), [("xla", "t-holes"), ("matmul", "experts")])
+@pytest.mark.parametrize(("layout", "name"), [("xla", "t-missing"), ("matmul", "experts")])
 def test_float64_is_exact(layout, name):
     components, points, expected = example(MODELS[name], 48)
     with jax.enable_x64(True):

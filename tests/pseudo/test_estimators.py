@@ -5,7 +5,6 @@ import pytest
 from scipy import optimize, special, stats
 
 import jaxmix as jm
-from jaxmix.fitting.devices import Placement
 from jaxmix.pseudo import default_bandwidth
 
 PSEUDO = jm.PseudoLikelihood()
@@ -212,10 +211,9 @@ def test_long_data():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [jm.PseudoLikelihood, jm.MinimumL2, jm.DoubleSmoothed])
-def test_the_path_of_an_accelerator_without_float64(kind, monkeypatch):
+def test_the_path_of_an_accelerator_without_float64(kind, pretend):
     exact = jm.fit(X, 2, estimator=kind(H))
-    monkeypatch.setattr(Placement, "has_float64", False)
-    monkeypatch.setattr(Placement, "is_cpu", False)
+    pretend(has_float64=False)
     single = jm.fit(X, 2, estimator=kind(H))
     assert single.status == "converged"
     assert single.log_likelihood != exact.log_likelihood

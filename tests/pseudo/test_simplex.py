@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from jaxmix.pseudo.simplex import simplex_qp
+from jaxmix.solvers.simplex import simplex_qp
 
 K = 20
 solve_many = jax.jit(jax.vmap(simplex_qp))

@@ -4,6 +4,7 @@ import matplotlib
 import pytest
 
 import jaxmix as jm
+from jaxmix.studies import running
 
 matplotlib.use("agg")
 
@@ -27,11 +28,11 @@ def basic(run, pair):
 @pytest.fixture
 def fitted(monkeypatch):
     """The number of data sets in each batch that is fitted from now on."""
-    sizes, select_many = [], jm.select_many
+    sizes, fit = [], running.fit_replicates
 
-    def counting(datasets, **options):
-        sizes.append(len(datasets))
-        return select_many(datasets, **options)
+    def counting(recipe, replicates, plan):
+        sizes.append(len(replicates))
+        return fit(recipe, replicates, plan)
 
-    monkeypatch.setattr("jaxmix.api.select_many", counting)
+    monkeypatch.setattr(running, "fit_replicates", counting)
     return sizes

@@ -8,7 +8,7 @@ import signal
 import jax
 
 import jaxmix as jm
-from jaxmix import api
+from jaxmix.studies import running
 
 
 def kill_at(module, name, call):
@@ -46,7 +46,7 @@ if __name__ == "__main__":
         )
     assert jax.local_device_count() == given.devices
     kill_at(os, "fsync", given.kill_at_write)
-    kill_at(api, "select_many", given.kill_at_fit)
+    kill_at(running, "fit_replicates", given.kill_at_fit)
     truth = jm.Mixture(jm.Gaussian(), [0.4, 0.6], [0, 3], [1, 0.7])
     criteria = [jm.AIC(), jm.BIC()]
     result = jm.study(

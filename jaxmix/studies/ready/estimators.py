@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxmix.estimators import EM
 from jaxmix.families import Gaussian
 from jaxmix.mixture import Mixture
 from jaxmix.pseudo import DoubleSmoothed, MinimumL2, PseudoLikelihood
 from jaxmix.results.display import Sections
+from jaxmix.search.estimators import EM
 from jaxmix.studies import HiddenMarkov, Scenario, study, summaries
 from jaxmix.studies.report import Report
 

@@ -1,0 +1,104 @@
+"""Elliptical components: coef · [1, covariates] + root · (a standard draw)."""
+
+import dataclasses
+from typing import Any, get_args
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxmix import linalg
+from jaxmix.bounds import Bounds
+from jaxmix.families.base import Family
+from jaxmix.families.elliptical import specification
+from jaxmix.families.elliptical.generator import Covariance, DensityGenerator
+from jaxmix.families.elliptical.model import EllipticalModel
+from jaxmix.families.elliptical.parameterisation import affine, coefficients
+from jaxmix.families.model import Form, Model, Named
+from jaxmix.observations import Data
+from jaxmix.tracing import varying_like
+from jaxmix_kernels import log_joint
+
+
+class Elliptical(DensityGenerator, Family):
+    """Location, multivariate and regression models differ only in `coef` and `root`."""
+
+    def __check_init__(self) -> None:
+        if self.covariance not in get_args(Covariance):
+            raise ValueError(
+                f"covariance must be 'full', 'diagonal' or 'spherical', not {self.covariance!r}."
+            )
+
+    def __repr__(self) -> str:
+        settings = [
+            f"{field.name}={getattr(self, field.name)!r}"
+            for field in dataclasses.fields(self)
+            if getattr(self, field.name) != field.default
+        ]
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+    def stored_form(self, given: Named, k: int) -> Named:
+        return specification.stored_form(self, given, k)
+
+    def completed(self, named: Named) -> Named:
+        if self.fixed_df is None or "df" in named:
+            return named
+        return named | {"df": 0 * named["weights"] + self.fixed_df}
+
+    def widths_of(self, named: Named) -> tuple[int, int]:
+        p = named["scale_matrix"].shape[-1] if "scale_matrix" in named else 1
+        return p, named["coef"].shape[-1] - 1 if "coef" in named else 0
+
+    def log_densities(self, named: Named, data: Data, missing: int = 0) -> Float[Array, "k n"]:
+        coef, root, shape = affine(named)
+        log_pivots = jnp.log(linalg.diagonal(root))
+        components = self.components(coef, root, log_pivots, shape, missing)
+        return log_joint(self.profile, components, data.points)
+
+    def means(self, named: Named, data: Data) -> Float[Array, "n k p"]:
+        coef = coefficients(named)
+        if data.covariates is None:
+            return jnp.broadcast_to(coef[..., 0], (len(data), *coef.shape[:2]))
+        return coef[..., 0] + linalg.matmul(data.covariates, coef[:, 0, 1:].T)[..., None]
+
+    def covariances(self, named: Named) -> Any:
+        spread = named["scale"] ** 2 if "scale" in named else named["scale_matrix"]
+        return (spread.T * self.variance(named.get("df"))).T
+
+    def cdfs(self, named: Named, data: Data) -> Float[Array, "n k"]:
+        z = (data.x - self.means(named, data)[..., 0]) / named["scale"]
+        return self.cdf(z, affine(named).shape)
+
+    def draws(
+        self, key: PRNGKeyArray, named: Named, labels: Int[Array, " n"], data: Data
+    ) -> Float[Array, "n p"]:
+        _, root, shape = affine(named)
+        standard = self.draw(key, shape[labels], root.shape[-1])
+
+        def fill(draws: Array, component: tuple[Array, ...]) -> tuple[Array, None]:
+            j, centre, root = component
+            own = centre + linalg.matmul(standard, root.T)
+            return jnp.where(labels[:, None] == j, own, draws), None
+
+        # One component at a time: gathering each row's own matrix would take p times the memory.
+        centres = self.means(named, data.take(slice(1)) if data.covariates is None else data)
+        components = jnp.arange(len(root)), centres.swapaxes(0, 1), root
+        return lax.scan(fill, varying_like(root, standard), components)[0]
+
+    def model(self, form: Form, bounds: Bounds) -> Model:
+        p, covariates, _ = form.widths
+        if p > 1 and self.has_cusp:
+            raise ValueError(
+                f"{type(self).__name__} is univariate, but the data has {p} columns; use StudentT."
+            )
+        if p > 1 and covariates:
+            raise ValueError(f"A regression takes one response column, but the data has {p}.")
+        if covariates and bounds.limits_loc:
+            raise ValueError("A regression has no loc to bound; leave loc out of Bounds.")
+        if any(np.size(end) not in (1, p) for end in bounds.loc):
+            raise ValueError(f"Each end of Bounds' loc must be 1 number or {p}, one a column.")
+        guarded = not bounds.replaces_guard
+        form = form._replace(is_coarse=form.is_coarse and self.is_peaked and guarded)
+        is_round = self.covariance == "spherical" or bounds.limits_scale
+        return EllipticalModel(form, self, guarded, is_round)

@@ -1,0 +1,133 @@
+"""Gaussian, Laplace and Student t components."""
+
+import math
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy import special
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from jaxmix.families import noise
+from jaxmix.families.elliptical.base import Elliptical
+from jaxmix.families.elliptical.generator import Covariance
+from jaxmix_kernels import Radial
+
+
+class Gaussian(Elliptical):
+    """Normal components. `tied` gives them one covariance in common."""
+
+    covariance: Covariance = eqx.field(default="full", static=True)
+    tied: bool = eqx.field(default=False, static=True)
+    is_peaked: ClassVar[bool] = False
+
+    __repr__ = Elliptical.__repr__
+
+    def profile(self, q: Array, shape: Any, dims: Any) -> Radial:
+        return Radial(-0.5 * q)
+
+    def log_normaliser(self, shape: Array, dims: ArrayLike) -> Array:
+        return jnp.zeros_like(shape) - 0.5 * math.log(2 * math.pi) * dims
+
+    def cdf(self, z: Array, shape: Array) -> Array:
+        return special.ndtr(z)
+
+    def draw(self, key: PRNGKeyArray, shape: Float[Array, " n"], p: int) -> Float[Array, "n p"]:
+        return noise.normal(key, (len(shape), p), shape.dtype)
+
+    def variance(self, shape: Any) -> Any:
+        return 1.0
+
+
+class Laplace(Elliptical):
+    """Univariate components with density exp(−|x − loc| / scale) / (2 scale)."""
+
+    covariance: ClassVar[Covariance] = "full"
+    tied: ClassVar[bool] = False
+    has_cusp: ClassVar[bool] = True
+
+    __repr__ = Elliptical.__repr__
+
+    def profile(self, q: Array, shape: Any, dims: Any) -> Radial:
+        smoothed = q + (shape + 1e-24)  # Keeps the factor finite on a data point.
+        inverse = lax.rsqrt(smoothed)
+        return Radial(-1.0 * smoothed * inverse, inverse)
+
+    def log_normaliser(self, shape: Array, dims: ArrayLike) -> Array:
+        return jnp.zeros_like(shape) - math.log(2) * dims
+
+    def cdf(self, z: Array, shape: Array) -> Array:
+        tail = jnp.exp(-jnp.where(z < 0, -z, z)) / 2
+        return jnp.where(z < 0, tail, 1 - tail)
+
+    def draw(self, key: PRNGKeyArray, shape: Float[Array, " n"], p: int) -> Float[Array, "n p"]:
+        level = 2 * noise.uniform(key, (len(shape), p), shape.dtype) - 1
+        return -jnp.sign(level) * jnp.log(1 - abs(level))
+
+    def variance(self, shape: Any) -> Any:
+        return 2.0
+
+
+class StudentT(Elliptical):
+    """Student t components with `df` degrees of freedom; None estimates each component's own."""
+
+    df: float | None = eqx.field(default=None, static=True)
+    covariance: Covariance = eqx.field(default="full", static=True)
+    tied: bool = eqx.field(default=False, static=True)
+    has_df: ClassVar[bool] = True
+
+    __repr__ = Elliptical.__repr__
+
+    def __check_init__(self) -> None:
+        if self.df is not None and not 0 < self.df < math.inf:
+            raise ValueError(f"df must be positive and finite, or None to estimate it: {self.df}.")
+
+    def profile(self, q: Array, shape: Any, dims: Any) -> Radial:
+        ratio = q * (1 / shape)
+        log_ratio, factor = jnp.log(1 + ratio), (shape + dims) / (shape + q)
+        score = 0.5 * (factor * ratio - log_ratio) if self.estimates_df else None
+        return Radial(-0.5 * (shape + dims) * log_ratio, factor, score)
+
+    def log_normaliser(self, shape: Array, dims: ArrayLike) -> Array:
+        return _log_gamma_ratio(shape / 2, dims / 2) - 0.5 * math.log(2 * math.pi) * dims
+
+    def cdf(self, z: Array, shape: Array) -> Array:
+        # Each branch keeps the incomplete beta function's argument away from 1.
+        square = z * z
+        tail = special.betainc(shape / 2, 0.5, shape / (shape + square))
+        body = special.betainc(0.5, shape / 2, square / (shape + square))
+        half_tail = jnp.where(square < 1, 1 - body, tail) / 2
+        return jnp.where(z < 0, half_tail, 1 - half_tail)
+
+    def draw(self, key: PRNGKeyArray, shape: Float[Array, " n"], p: int) -> Float[Array, "n p"]:
+        # Bailey's polar form needs no rejection loop, which `jax.random.gamma` has.
+        first, second = jax.random.split(key)
+        if p == 1:
+            energy = -jnp.log(noise.uniform(first, shape.shape, shape.dtype))
+            angle = 2 * math.pi * noise.uniform(second, shape.shape, shape.dtype)
+            return (jnp.sqrt(shape * jnp.expm1(2 * energy / shape)) * jnp.cos(angle))[:, None]
+        precision = (
+            jax.random.chisquare(first, shape.astype(jnp.float32), dtype=jnp.float32) / shape
+        )
+        return noise.normal(second, (len(shape), p), shape.dtype) / precision[:, None] ** 0.5
+
+    def variance(self, shape: Any) -> Any:
+        xp = shape.__array_namespace__()
+        return xp.where(shape > 2, shape / xp.where(shape > 2, shape - 2, 1), math.inf)
+
+
+def _log_gamma_ratio(a: Array, b: ArrayLike) -> Array:
+    """log(Γ(a + b) / (Γ(a) aᵇ)), without the cancellation that log-gammas suffer in float32."""
+    shift = 10
+
+    def stirling_remainder(x: Array) -> Array:
+        y = 1 / (x * x)
+        return (1 / 12 - y * (1 / 360 - y * (1 / 1260 - y * (1 / 1680 - y / 1188)))) / x
+
+    steps = a[..., None] + jnp.arange(shift, dtype=a.dtype)
+    recurrence = jnp.log1p(jnp.asarray(b, a.dtype)[..., None] / steps).sum(-1)
+    x = a + shift
+    leading = (x + b - 0.5) * jnp.log1p(b / x) - b + b * jnp.log1p(shift / a)
+    return leading + stirling_remainder(x + b) - stirling_remainder(x) - recurrence

@@ -1,0 +1,80 @@
+"""What tells one elliptical family from another."""
+
+import abc
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from jaxmix import linalg
+from jaxmix_kernels import Components, Radial
+
+Covariance = Literal["full", "diagonal", "spherical"]
+
+
+class DensityGenerator(eqx.Module):
+    """A density of the form exp(log_normaliser + profile(q).log_kernel) / √|scale matrix|.
+
+    `shape` is the one further number that a component may have, and `dims` its dimension.
+
+    Attributes:
+        has_df: whether `shape` is the degrees of freedom: `df`, or estimated if that is None.
+        has_cusp: whether the density is exp(−√q). It is then univariate, its location is a
+            median, and a positive `shape` rounds off the cusp.
+        is_peaked: whether the density, summed over a grid as wide as its scale, exceeds 1.
+    """
+
+    has_df: ClassVar[bool] = False
+    has_cusp: ClassVar[bool] = False
+    is_peaked: ClassVar[bool] = True
+
+    if TYPE_CHECKING:  # A family has these as fields or as constants.
+
+        @property
+        def covariance(self) -> Covariance: ...
+
+        @property
+        def tied(self) -> bool: ...
+
+    @property
+    def fixed_df(self) -> float | None:
+        return getattr(self, "df", None)
+
+    @property
+    def estimates_df(self) -> bool:
+        return self.has_df and self.fixed_df is None
+
+    @abc.abstractmethod
+    def profile(self, q: Array, shape: Any, dims: Any) -> Radial:
+        """Uses only operations that a Mosaic GPU kernel can lower."""
+
+    @abc.abstractmethod
+    def log_normaliser(self, shape: Array, dims: ArrayLike) -> Array: ...
+
+    @abc.abstractmethod
+    def cdf(self, z: Array, shape: Array) -> Array:
+        """The univariate distribution function at location 0 and scale 1."""
+
+    @abc.abstractmethod
+    def draw(self, key: PRNGKeyArray, shape: Float[Array, " n"], p: int) -> Float[Array, "n p"]:
+        """Draws at location 0 and unit scale."""
+
+    @abc.abstractmethod
+    def variance(self, shape: Any) -> Any:
+        """The variance at unit scale."""
+
+    def components(
+        self,
+        coef: Float[Array, "k p c"],
+        root: Float[Array, "k p p"],
+        log_pivots: Float[Array, "k p"],
+        shape: Float[Array, " k"],
+        missing: int = 0,
+        is_diagonal: bool = False,
+    ) -> Components:
+        """As the kernels take them, each with weight 1, for rows that lack 0 to `missing` cells."""
+        dims = root.shape[-1] - jnp.arange(missing + 1, dtype=root.dtype)
+        log_peak = self.log_normaliser(shape[:, None], dims) - log_pivots.sum(-1, keepdims=True)
+        whitener = linalg.invert_lower(root, is_diagonal)
+        return Components(jnp.zeros_like(shape), log_peak, coef, whitener, shape)

@@ -1,0 +1,281 @@
+"""The model of every elliptical family: one fused pass, then the M-step of `steps.py`."""
+
+import dataclasses
+import math
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxmix import linalg
+from jaxmix.bounds import Bounds, Box
+from jaxmix.families.elliptical import constraints, steps
+from jaxmix.families.elliptical.generator import DensityGenerator
+from jaxmix.families.elliptical.parameterisation import Parameters, affine
+from jaxmix.families.elliptical.passes import INTERVAL_NODES, Passes
+from jaxmix.families.elliptical.steps import TINY_MASS, Limits, MStep
+from jaxmix.families.model import Conditions, Free, Mixing, Model, Named, Statistics, Units, Update
+from jaxmix.linalg import Matrices
+from jaxmix.observations import Data
+from jaxmix_kernels import (
+    Components,
+    Layout,
+    einsum,
+    log_joint,
+    product_log_joint,
+    product_moments,
+    split,
+)
+
+_FIRST_DF = 10.0
+_WIDEST_PRODUCTS = 33
+_ROUNDING_FLOOR, _INTERVAL_FLOOR = 0.75, 0.5
+"""The least scale, in rounding steps, under the plain and the interval likelihood."""
+
+
+@dataclasses.dataclass(frozen=True)
+class EllipticalModel(Model):
+    """Attributes:
+    guarded: False if a positive lower bound on the scales has replaced the guard.
+    is_round: whether the structure or the bounds compare the columns' scales.
+    """
+
+    family: DensityGenerator
+    guarded: bool
+    is_round: bool
+
+    @property
+    def size(self) -> int:
+        p, c = self._sizes
+        return p * (c + p) + self.family.estimates_df
+
+    @property
+    def strength(self) -> int:
+        return (self._exact_fit + 1) * (self.guarded and not self.family.tied)
+
+    @property
+    def has_penalty(self) -> bool:
+        return True
+
+    @property
+    def is_screened(self) -> bool:
+        return self.guarded
+
+    @property
+    def has_cusp(self) -> bool:
+        return self.family.has_cusp
+
+    @property
+    def scaling(self) -> Literal["own", "common"]:
+        return "common" if self.is_round else "own"
+
+    @property
+    def coreset(self) -> Literal["nodes", "subsample"]:
+        return "nodes" if sum(self.form.widths) == 1 else "subsample"
+
+    @property
+    def interval_nodes(self) -> int:
+        return INTERVAL_NODES if self.form.is_coarse else 1
+
+    def n_parameters(self, k: Any, bounds: Bounds) -> Any:
+        """One that the bounds fix is not free."""
+        (p, c), family = self._sizes, self.family
+        scales = {"full": p * (p + 1) // 2, "diagonal": p, "spherical": 1}[family.covariance]
+        scales *= bounds.scale[0] < bounds.scale[1]
+        own = c * np.broadcast_to(np.less(*bounds.loc), p).sum()
+        own += family.estimates_df * (bounds.df[0] < bounds.df[1])
+        return k * own + scales * (1 if family.tied else k)
+
+    def rows_needed(self, k: Any) -> Any:
+        if not self.guarded:
+            return k
+        own = self._sizes[1] if self.family.tied else self._exact_fit + 1
+        return (k - 1) * own + self._exact_fit + 1
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        p, c = self._sizes
+        shapes: dict[str, Any] = {"coef": (c,)} if c > 1 else {"loc": (p,) * (p > 1)}
+        shapes |= {"scale_matrix": (p, p)} if p > 1 else {"scale": ()}
+        return shapes | ({"df": ()} if self.family.estimates_df else {})
+
+    def starts_from(self, family: Any) -> bool:
+        return isinstance(family, DensityGenerator)
+
+    def free(self, named: Named) -> Free:
+        coef, root, df = affine(named)
+        log_df = jnp.log(jnp.where(df > 0, df, _FIRST_DF))[:, None]
+        return Parameters.of(coef, root, log_df[:, : self.family.estimates_df]).pack()
+
+    def named(self, free: Free, box: Box) -> Named:
+        named = self._unpack(free).named()
+        # The change of units may have rounded a parameter just past its bound.
+        for name in "loc", "scale", "df":
+            if name in named and (ends := getattr(box, name)) is not None:
+                value = named[name]
+                named[name] = lax.stop_gradient(jnp.clip(value, *ends)) + (
+                    value - lax.stop_gradient(value)
+                )
+        return named
+
+    def rescaled(self, free: Free, units: Units) -> Free:
+        return self._unpack(free).rescaled(units).pack()
+
+    def context(self, data: Data, units: Units, box: Box, key: PRNGKeyArray) -> Limits:
+        p = self.form.widths[0]
+        spread = self._regressed(data.weight[None], data, "xla")[1][0]
+        spread = constraints.structured(spread, self.family.covariance)
+        spread += 1e-14 * jnp.eye(p, dtype=spread.dtype)
+        step = jnp.zeros_like(spread[0]) if data.rounding is None else data.rounding
+        # One component is never floored: its likelihood has no spike to guard against.
+        widest = linalg.diagonal(linalg.cholesky(linalg.padded(spread)))
+        share = _INTERVAL_FLOOR if self.form.is_coarse else _ROUNDING_FLOOR
+        floor = jnp.fmin(share * step, widest)
+        if self.family.covariance == "spherical":
+            floor = jnp.full_like(floor, floor.min())
+        box = box._replace(
+            scale=None if box.scale is None else box.scale / units.unit[0],
+            loc=None if box.loc is None else (box.loc - units.centre[:p]) / units.unit[:p],
+        )
+        return Limits(spread, floor, step[0], box)
+
+    def start(
+        self, weights: Float[Array, "k n"], data: Data, context: Limits, layout: Layout
+    ) -> Free:
+        """Weighted least squares. A matrix from few points is shrunk towards its diagonal."""
+        coef, matrix = self._regressed(weights, data, layout)
+        count = weights.sum(1) + TINY_MASS
+        if (p := coef.shape[1]) > 1:
+            points = count**2 / ((weights**2).sum(1) + TINY_MASS)
+            off = (points / (points + p))[:, None, None]
+            matrix = jnp.where(np.eye(p, dtype=bool), matrix, off * matrix)
+        grain = None if data.grain is None else einsum("kn,n->k", weights, data.grain) / count
+        least = constraints.resolvable_variance(coef, layout, grain)
+        root = steps.feasible_root(self.family, matrix, least, context)
+        log_df = jnp.full((len(coef), self.family.estimates_df), math.log(_FIRST_DF), coef.dtype)
+        return Parameters.of(coef, root, log_df).pack()
+
+    def log_densities(self, free: Free, data: Data, layout: Layout) -> Float[Array, "k n"]:
+        """A missing cell counts as its column's mean."""
+        components = self.components(free, 0.0)
+        components = components._replace(log_peak=components.log_peak[:, :1])
+        joint = product_log_joint if self._takes_products(layout) else log_joint
+        return joint(self.family.profile, components, self._filled(data).points)
+
+    def deviations(self, free: Free, data: Data) -> Float[Array, "#k features n"]:
+        """For a regression, residual × design: the score, which parts lines that cross."""
+        response, design = split(self._filled(data).points, *self._sizes)
+        if len(design) == 1:
+            return response[None]
+        return (response - einsum("kc,cn->kn", self._unpack(free).coef[:, 0], design))[
+            :, None
+        ] * design
+
+    def statistics(self, mixing: Mixing, free: Free, data: Data, under: Conditions) -> Statistics:
+        components = self.components(free, under.visit.smoothing)._replace(**mixing._asdict())
+        sums, medians = Passes(self.family, self.form, data, under).run(components)
+        totals = sums.log_likelihood, sums.entropy, sums.mass.sum(1)
+        own = components, sums, medians
+        return Statistics(*totals, own, sums.gate_score, sums.gate_information)
+
+    def update(self, free: Free, statistics: Statistics, under: Conditions) -> Update:
+        return MStep(self.family, self._unpack(free), *statistics.own, under).update()
+
+    def gradient(self, free: Free, statistics: Statistics, under: Conditions) -> Free:
+        fixed, sums, _ = statistics.own
+
+        def expected(free: Free) -> Array:
+            """EM's Q, which has the objective's gradient at this point (Fisher's identity)."""
+            now, new = self._unpack(free), self.components(free, under.visit.smoothing)
+            scatter = sums.scatter - 2 * linalg.matmul(sums.cross, (new.coef - fixed.coef).mT)
+            total = -(linalg.matmul(new.whitener, scatter) * new.whitener).sum() / 2
+            total += (sums.mass * new.log_peak).sum()
+            if sums.shape_score is not None:
+                total += (sums.shape_score * new.shape).sum()
+            return total + steps.guard(self.family, now, under)[0]
+
+        return jax.grad(expected)(free)
+
+    def project(self, free: Free, under: Conditions) -> Free:
+        (coef, log_root, log_df), limits = self._unpack(free), under.context
+        if self.family.tied:
+            shares = under.live.astype(free.dtype) / under.live.sum(dtype=free.dtype)
+            log_root = jnp.broadcast_to(einsum("k,kpq->pq", shares, log_root), log_root.shape)
+        log_root = jnp.tril(constraints.structured(log_root, self.family.covariance))
+        root = Parameters(coef, log_root, log_df).root
+        least = jnp.sqrt(constraints.resolvable_variance(coef, under.visit.layout))
+        root *= jnp.maximum(1, jnp.maximum(least, limits.floor) / linalg.diagonal(root))[:, None]
+        if limits.box.scale is not None:
+            root = constraints.clipped_root(root, limits.box.scale, self._is_diagonal)
+        if limits.box.loc is not None:
+            coef = jnp.clip(coef, *limits.box.loc[..., None])
+        return Parameters.of(coef, root, jnp.clip(log_df, *jnp.log(limits.box.df))).pack()
+
+    def log_scales(self, free: Free, mass: Float[Array, " k"]) -> Float[Array, "k p"]:
+        return self._unpack(free).log_pivots
+
+    def is_unresolved(self, free: Free, layout: Layout) -> Bool[Array, " k"]:
+        """The products cancel in the squares, and the other layouts in the residuals."""
+        eps = float(jnp.finfo(free.dtype).eps)
+        resolved = 30 * math.sqrt(eps) if layout == "matmul" else 170 * eps
+        return self._unpack(free).log_pivots.min(1) < math.log(resolved)
+
+    def components(self, free: Free, smoothing: Any) -> Components:
+        now = self._unpack(free)
+        if self.family.estimates_df:
+            shape = jnp.exp(now.log_df[:, 0])
+        else:
+            shape = jnp.full_like(free[:, 0], self.family.fixed_df or smoothing)
+        return self.family.components(
+            now.coef, now.root, now.log_pivots, shape, self.form.missing, self._is_diagonal
+        )
+
+    @property
+    def _sizes(self) -> tuple[int, int]:
+        """The responses, and the coefficients of each."""
+        return self.form.widths[0], self.form.widths[1] + 1
+
+    @property
+    def _is_diagonal(self) -> bool:
+        return self.family.covariance != "full"
+
+    @property
+    def _exact_fit(self) -> int:
+        """How many points a component can fit with a singular scale matrix."""
+        p, c = self._sizes
+        return c + (0 if self._is_diagonal else p - 1)
+
+    def _unpack(self, free: Free) -> Parameters:
+        return Parameters.unpack(free, *self._sizes)
+
+    def _filled(self, data: Data) -> Data:
+        return data.replace(values=jnp.nan_to_num(data.values)) if self.form.missing else data
+
+    def _takes_products(self, layout: Layout) -> bool:
+        """Starts are not tiled, so wider data would have too many features."""
+        return layout == "matmul" and sum(self._sizes) <= _WIDEST_PRODUCTS
+
+    def _regressed(
+        self, weights: Float[Array, "k n"], data: Data, layout: Layout
+    ) -> tuple[Float[Array, "k p c"], Matrices]:
+        """The coefficients, and the residuals' covariance over the cells that are observed."""
+        (p, c), points = self._sizes, self._filled(data).points
+        if self._takes_products(layout):
+            moments = product_moments(weights, points, p, c)
+            coef = linalg.divide(moments[:, c:, :c], moments[:, :c, :c])
+            scatter = moments[:, c:, c:] - linalg.matmul(coef, moments[:, :c, c:])
+            return coef, scatter / (moments[:, :1, :1] + TINY_MASS)
+        response, design = split(points, p, c)
+        gram = einsum("kn,abn->kab", weights, design[:, None] * design)
+        coef = linalg.divide(einsum("kn,pcn->kpc", weights, response[:, None] * design), gram)
+        residual, count = response - linalg.matmul(coef, design[None]), gram[:, :1, :1]
+        if self.form.missing:
+            seen = ~jnp.isnan(data.values[:p])
+            share = einsum("kn,pn->kp", weights, seen.astype(weights.dtype)) / count[:, 0]
+            coef /= share[..., None] + TINY_MASS
+            residual = seen * (response - coef) * lax.rsqrt(share + TINY_MASS)[..., None]
+        scatter = einsum("kpn,kqn->kpq", residual * weights[:, None], residual)
+        return coef, scatter / (count + TINY_MASS)

@@ -1,0 +1,125 @@
+"""The M-step of the elliptical families, under the guard and the bounds."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxmix import linalg
+from jaxmix.bounds import Box
+from jaxmix.families.elliptical import constraints
+from jaxmix.families.elliptical.generator import DensityGenerator
+from jaxmix.families.elliptical.parameterisation import Parameters, with_diagonal
+from jaxmix.families.model import Conditions, Update
+from jaxmix.linalg import Matrices
+from jaxmix_kernels import Components, Sums
+
+TINY_MASS = 1e-10
+
+
+class Limits(NamedTuple):
+    """One data set's guard and bounds, in standardised units."""
+
+    spread: Float[Array, "p p"]
+    """The residual covariance under one component."""
+    floor: Float[Array, " p"]
+    """The least scale of each column, given the columns before it."""
+    cell: Float[Array, ""]
+    """The rounding step, for the interval likelihood."""
+    box: Box
+
+
+@dataclasses.dataclass(frozen=True)
+class MStep:
+    """From the sums that a pass took at `now`. `medians`, if given, are the exact locations."""
+
+    family: DensityGenerator
+    now: Parameters
+    components: Components
+    sums: Sums
+    medians: Float[Array, " k"] | None
+    under: Conditions
+
+    def update(self) -> Update:
+        limits, sums = self.under.context, self.sums
+        count = jnp.maximum(sums.mass.sum(1), TINY_MASS)
+        penalty, pseudo_scatter = guard(self.family, self.now, self.under)
+        coef, scatter = self._locations(count)
+        least = constraints.resolvable_variance(coef, self.under.visit.layout, sums.grain / count)
+        if self.family.tied:
+            scatter, least = (
+                jnp.where(self.under.live, total.T, 0).sum(-1, keepdims=True).T / count.sum()
+                + jnp.zeros_like(total)
+                for total in (scatter, least * count[:, None])
+            )
+        else:
+            scatter = (scatter + pseudo_scatter) / count[:, None, None]
+        root = feasible_root(self.family, scatter, least, limits)
+        log_df, df_metric = self._degrees(count)
+
+        precision = (self.components.whitener**2).sum(1)[..., None]
+        mean_square = linalg.diagonal(sums.gram) / (sums.gram[:, 0, :1] + TINY_MASS)
+        by_root = with_diagonal(precision + 0 * root, jnp.full_like(precision[..., 0], 2))
+        by_coef = precision * (count[:, None] * mean_square)[:, None]
+        metric = Parameters(by_coef, count[:, None, None] * by_root, df_metric)
+        return Update(Parameters.of(coef, root, log_df).pack(), metric.pack(), penalty)
+
+    def _locations(self, count: Array) -> tuple[Float[Array, "k p c"], Matrices]:
+        """The new coefficients, and the scatter about them."""
+        now, sums, whitener = self.now.coef, self.sums, self.components.whitener
+
+        def bounded(coef: Array) -> Array:
+            box = self.under.context.box.loc
+            return coef if box is None else constraints.boxed(coef, now, whitener, box)
+
+        coef = bounded(now + linalg.divide(sums.cross, sums.gram))
+        move = coef - now
+        excess = linalg.matmul(linalg.matmul(move, sums.gram) - 2 * sums.cross, move.mT)
+        if self.medians is None:
+            return coef, sums.scatter + excess
+        # Here `scatter` is scale × Σ share·|residual|, so this gives the mean absolute residual.
+        exact, absolute = self.under.visit.smoothing == 0, sums.scatter * whitener
+        return (
+            jnp.where(exact, bounded(self.medians[:, None, None]), coef),
+            jnp.where(exact, absolute**2 / count[:, None, None], sums.scatter + excess),
+        )
+
+    def _degrees(self, count: Array) -> tuple[Array, Array]:
+        """A scoring step in log df. EM's own step crawls when the tails are light."""
+        log_df, sums = self.now.log_df, self.sums
+        if sums.shape_score is None:
+            return log_df, log_df
+        p, df = self.now.coef.shape[1], jnp.exp(log_df)
+        dims = p - jnp.arange(sums.mass.shape[1], dtype=df.dtype)
+        _, slope = jax.jvp(lambda df: self.family.log_normaliser(df, dims), (df,), (df,))
+        score = (sums.mass * slope).sum(1, keepdims=True) + df * sums.shape_score[:, None]
+        information = count[:, None] * p * (p + 6) / 2 / (df + 0.8 * p + 1) ** 2  # Within 10%.
+        moved = log_df + jnp.clip(score / information, -0.5, 0.5)
+        return jnp.clip(moved, *jnp.log(self.under.context.box.df)), information
+
+
+def guard(family: DensityGenerator, now: Parameters, under: Conditions) -> tuple[Any, Matrices]:
+    """strength/2 · Σ_j (log|Σ_j| − log|Σ_j + spread|), and the scatter that minorises it."""
+    is_diagonal, spread = family.covariance != "full", under.context.spread
+    matrix = linalg.matmul(now.root, now.root.mT)
+    wide = linalg.cholesky(linalg.padded(matrix + spread), is_diagonal)
+    log_ratio = (now.log_pivots - jnp.log(linalg.diagonal(wide))).sum(1)
+    whitener = linalg.invert_lower(wide, is_diagonal)
+    harmonic = linalg.matmul(linalg.matmul(whitener, matrix).mT, linalg.matmul(whitener, spread))
+    return under.strength * jnp.where(under.live, log_ratio, 0).sum(), under.strength * harmonic
+
+
+def feasible_root(
+    family: DensityGenerator, matrix: Matrices, least: Float[Array, "k p"], limits: Limits
+) -> Matrices:
+    """The Cholesky factor of the nearest matrix with the family's structure, floors and bounds."""
+    is_diagonal = family.covariance != "full"
+    if family.covariance == "spherical":
+        least = least.max(1, keepdims=True)
+    matrix = constraints.structured(matrix, family.covariance)
+    root = constraints.floored_root(matrix, least, limits.floor, is_diagonal)
+    if limits.box.scale is None:
+        return root
+    return constraints.clipped_root(root, limits.box.scale, is_diagonal)

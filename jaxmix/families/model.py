@@ -1,0 +1,221 @@
+"""What the search needs of a family: its E-step, M-step, starts, guard and parameterisation."""
+
+import abc
+import dataclasses
+from typing import Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxmix.bounds import Bounds, Box
+from jaxmix.observations import Data, Widths
+from jaxmix_kernels import Layout
+
+Named = dict[str, Any]
+"""A Mixture's parameters by name, each with the components on its first axis."""
+Free = Float[Array, "k size"]
+"""A row of numbers for each component, in which any real values are valid."""
+
+
+class Form(NamedTuple):
+    """What data sets must have in common to share a model."""
+
+    widths: Widths
+    missing: int = 0
+    """The most cells that a row lacks."""
+    is_coarse: bool = False
+    """Whether one column is rounded so coarsely that its grid shows in the likelihood."""
+
+
+class Units(NamedTuple):
+    """A standardised value is (value − centre) / unit, column by column."""
+
+    centre: Float[Array, " columns"]
+    unit: Float[Array, " columns"]
+
+    @property
+    def inverse(self) -> "Units":
+        return Units(-self.centre / self.unit, 1 / self.unit)
+
+
+class Mixing(NamedTuple):
+    """The components' weights."""
+
+    log_weight: Float[Array, " k"]
+    """Normalised; with a gate, its intercepts."""
+    gate: Float[Array, "k g"] | None
+
+
+class Pass(NamedTuple):
+    """How the data is visited."""
+
+    layout: Layout = "xla"
+    tile: int | None = None
+    entropy: bool = False
+    smoothing: Any = 0.0
+    """How far to round off a cusp of the density; 0 is exact."""
+    active: Any = True
+    """A GPU kernel skips a fit that is not."""
+
+
+class Statistics(NamedTuple):
+    """What an E-step finds."""
+
+    log_likelihood: Float[Array, ""]
+    entropy: Float[Array, ""]
+    mass: Float[Array, " k"]
+    """Each component's expected count of rows."""
+    own: Any
+    """Whatever else the model's M-step needs."""
+    gate_score: Float[Array, "k g+1"] | None = None
+    gate_information: Float[Array, "k g+1 g+1"] | None = None
+
+
+class Conditions(NamedTuple):
+    """What an M-step works under."""
+
+    live: Bool[Array, " k"]
+    """The other components are padding."""
+    strength: Any
+    """The rows that the guard takes off each component's count; 0 lifts it."""
+    context: Any
+    """From `Model.context`."""
+    visit: Pass
+
+
+class Update(NamedTuple):
+    """What an M-step finds."""
+
+    proposal: Free
+    """Feasible, and uphill."""
+    metric: Free
+    """The diagonal of the complete-data information."""
+    penalty: Any
+    """The guard's term of the objective, at the point where the step began."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Model(abc.ABC):
+    """A family, bound to the form of the data. It is static: each one compiles its own programs.
+
+    Its methods are pure functions of one fit to one standardised data set.
+    """
+
+    form: Form
+
+    # What the search may assume.
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int:
+        """The length of a component's row of free parameters."""
+
+    @property
+    @abc.abstractmethod
+    def strength(self) -> int:
+        """A component of no more rows than this is a spike; 0 if none can form."""
+
+    @property
+    def has_penalty(self) -> bool:
+        """Whether the M-step applies the guard. If not, a spike is known by its few rows alone."""
+        return False
+
+    @property
+    def is_screened(self) -> bool:
+        """Whether atoms and gross outliers are set aside, and rounding is looked for."""
+        return False
+
+    @property
+    def has_cusp(self) -> bool:
+        """Whether the search must smooth the density until its last stage."""
+        return False
+
+    @property
+    def scaling(self) -> Literal["own", "common"] | None:
+        """Whether the model stays the same if each response gets a unit of its own, only if all
+        get one in common, or (None) only in the data's units.
+        """
+        return None
+
+    @property
+    def coreset(self) -> Literal["nodes", "subsample"] | None:
+        """What may stand in for the rows. Nodes need a smooth density of one column, and a
+        subsample needs one that is positive everywhere.
+        """
+        return None
+
+    @property
+    def interval_nodes(self) -> int:
+        """Above 1, a value stands for its rounding interval, integrated at this many places."""
+        return 1
+
+    @abc.abstractmethod
+    def n_parameters(self, k: Any, bounds: Bounds) -> Any:
+        """The free parameters of k components, their weights aside."""
+
+    def rows_needed(self, k: Any) -> Any:
+        """The distinct rows without which k components have no maximum-likelihood estimate."""
+        return k
+
+    # The parameterisation.
+
+    @property
+    @abc.abstractmethod
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Those of one component's estimated parameters, by name."""
+
+    @abc.abstractmethod
+    def starts_from(self, family: Any) -> bool:
+        """Whether `free` can read the parameters of a mixture of that family."""
+
+    @abc.abstractmethod
+    def free(self, named: Named) -> Free: ...
+
+    @abc.abstractmethod
+    def named(self, free: Free, box: Box) -> Named: ...
+
+    def rescaled(self, free: Free, units: Units) -> Free:
+        """The same components of centre + unit × (each column). They are sorted by these rows."""
+        return free
+
+    # Fitting.
+
+    @abc.abstractmethod
+    def context(self, data: Data, units: Units, box: Box, key: PRNGKeyArray) -> Any:
+        """Arrays that are worked out once for a data set, and handed to the methods below."""
+
+    @abc.abstractmethod
+    def start(self, weights: Float[Array, "k n"], data: Data, context: Any, layout: Layout) -> Free:
+        """For each row of `weights`, a component that fits the data so weighted."""
+
+    @abc.abstractmethod
+    def log_densities(self, free: Free, data: Data, layout: Layout) -> Float[Array, "k n"]:
+        """For ranking starts, so they need not be exact."""
+
+    def deviations(self, free: Free, data: Data) -> Float[Array, "#k features n"]:
+        """Each row as each component sees it. A split parts the rows that differ in these."""
+        return jnp.nan_to_num(data.values)[None]
+
+    @abc.abstractmethod
+    def statistics(self, mixing: Mixing, free: Free, data: Data, under: Conditions) -> Statistics:
+        """The E-step."""
+
+    @abc.abstractmethod
+    def update(self, free: Free, statistics: Statistics, under: Conditions) -> Update:
+        """The M-step."""
+
+    @abc.abstractmethod
+    def gradient(self, free: Free, statistics: Statistics, under: Conditions) -> Free:
+        """That of the log-likelihood plus the penalty."""
+
+    def project(self, free: Free, under: Conditions) -> Free:
+        """A nearby point that meets the constraints."""
+        return free
+
+    def log_scales(self, free: Free, mass: Float[Array, " k"]) -> Float[Array, "k axes"]:
+        """How wide each component is. With no scale to watch, a small one counts as narrow."""
+        return jnp.log1p(mass)[:, None] / 2
+
+    def is_unresolved(self, free: Free, layout: Layout) -> Bool[Array, " k"]:
+        """Whether each component is too narrow for the precision of `free` in this layout."""
+        return jnp.zeros(len(free), bool)

@@ -1,1 +1,0 @@
-"""Data in, fits out: screen, standardise, summarise, race the starts, polish."""

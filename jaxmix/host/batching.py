@@ -1,0 +1,277 @@
+"""Cut a job into batches, fit them on threads, and collect the results."""
+
+import dataclasses
+import math
+import os
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+from tqdm.auto import tqdm
+
+from jaxmix.families.model import Form
+from jaxmix.host import anomalies, devices
+from jaxmix.host.devices import Placement
+from jaxmix.host.screening import SetAside, screen_all
+from jaxmix.mixture import Mixture
+from jaxmix.observations import Data, Widths
+from jaxmix.search import coreset
+from jaxmix.search.backend import Backend, local_devices
+from jaxmix.search.plan import Plan
+from jaxmix.search.problem import Search
+from jaxmix.search.solution import Solution, Status
+from jaxmix.tables import DataError
+
+_MOST_THREADS = 16
+_SMALL_JOB = 2**16
+_PATIENCE = 3
+_CPU_SETS, _CPU_CELLS = 32, 2**18
+_ACCELERATOR_SETS = (1, 16, 128, 256, 512, 1024, 2048, 4096)
+
+
+@dataclasses.dataclass
+class Fitted:
+    """One family's fits of many data sets, with what the host knows of each.
+
+    Attributes:
+        solutions: as (data sets, orders, ...). The components past an order are NaN.
+        rounding: the width of the intervals that the likelihood is of; 0 for the plain density.
+        reasons: for each data set with an order that has no fit, why.
+    """
+
+    plan: Plan
+    widths: Widths
+    solutions: Solution
+    rounding: np.ndarray
+    set_aside: dict[int, SetAside] = dataclasses.field(default_factory=dict)
+    reasons: dict[int, str] = dataclasses.field(default_factory=dict)
+
+    @staticmethod
+    def blank(plan: Plan, widths: Widths, count: int) -> "Fitted":
+        """Every data set is invalid until it has been fitted."""
+        lead = count, len(plan.orders)
+        named = {
+            name: np.full((*lead, plan.max_k, *shape), np.nan)
+            for name, shape in plan.parameter_shapes(widths).items()
+        }
+        solutions = Solution(
+            Mixture.unchecked(plan.family, named),
+            *np.full((2, *lead), np.nan),
+            np.full(lead, Status.INVALID.code, np.int8),
+            *(np.zeros(lead, dtype) for dtype in (int, float, bool)),
+        )
+        return Fitted(plan, widths, solutions, np.zeros(count))
+
+    def put(self, sets: Any, found: Solution) -> None:
+        """Overwrite these data sets with the first of `found`."""
+        for mine, theirs in zip(*map(jax.tree.leaves, (self.solutions, found)), strict=True):
+            mine[sets] = theirs[: len(sets)]
+        past = np.nonzero(np.arange(self.plan.max_k) >= self.plan.orders[:, None])
+        for value in self.solutions.mixture.parameters.values():
+            value[np.reshape(sets, (-1, 1)), *past] = np.nan
+
+
+class Machine:
+    """This process's devices, and how a job of `count` data sets is shared among them."""
+
+    def __init__(self, plan: Plan, count: int) -> None:
+        found = local_devices()
+        self.plan, self.devices = plan, found if count >= len(found) else found[:1]
+        self.backend = Backend.of(found[0])
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self.threads = min(cores or 1, _MOST_THREADS, max(count, 1))
+        # The bytes of working memory for all the batches that are in flight.
+        self.memory = plan.memory or (found[0].memory_stats() or {}).get("bytes_limit", 2**31) / 2
+
+    def search(self, form: Form, precise: bool = False) -> Search:
+        """Starts run in float32 and in the fastest layout, unless they must be `precise`."""
+        final = np.float64 if self.backend.has_float64 else np.float32
+        dtypes = final if precise else np.float32, final
+        return self.plan.search(form, self.backend, dtypes, "xla" if precise else None)
+
+    def place(self, form: Form, capacity: int, count: int, memory: float) -> Placement:
+        """For batches of this shape, of which one thread has `count` data sets to fit."""
+        search, columns, shared = self.search(form), sum(form.widths), len(self.devices)
+        fits = (search.starts + search.max_k) * search.max_k
+        per_set = 64 * (columns + 2) * capacity + 256 * fits * (columns + 1) ** 2
+        if self.backend.in_turn:
+            most = _CPU_SETS * (4 if count > 8 * _CPU_SETS * shared else 1)
+            each = max(1, min(most, _CPU_CELLS // capacity // columns, int(memory // per_set)))
+            return Placement(self.backend, self.devices, shared * each)
+        coarse = coreset.sizes(search.model, capacity, search.max_k)[0]
+        per_set += 32 * fits * coarse * (columns + 1) * (form.missing + 1)
+        wanted = min(math.ceil(count / shared), _ACCELERATOR_SETS[-1])
+        each = next(size for size in _ACCELERATOR_SETS if size >= wanted)
+        most = 2 ** int(math.log2(max(1, memory // per_set)))
+        return Placement(self.backend, self.devices, shared * min(each, most))
+
+
+def fit_all(datasets: Sequence[Data | DataError], plan: Plan) -> Fitted:
+    """Fit every order to every data set. One that cannot be fitted gets a status and a reason."""
+    job = _Job(datasets, plan)
+    chunks = job.chunks()
+    # A small job that takes long is only compiling.
+    shown = plan.progress and sum(chunk.cells for chunk in chunks) > _SMALL_JOB
+    with progress_bar(sum(len(chunk.indices) for chunk in chunks), shown) as bar:
+        lock = threading.Lock()
+
+        def fit(chunk: _Chunk) -> None:
+            job.fit(chunk)
+            with lock:
+                bar.update(len(chunk.indices))
+
+        if len(chunks) == 1:
+            with jax.core.eval_context():
+                fit(chunks[0])
+        elif chunks:
+            room = job.machine.memory // max(32 * chunk.cells for chunk in chunks)
+            pool = ThreadPoolExecutor(int(np.clip(room, 1, job.machine.threads)))
+            try:
+                list(pool.map(fit, chunks))
+            finally:
+                pool.shutdown(cancel_futures=True)  # So that Ctrl-C does not wait for the queue.
+    return job.fitted
+
+
+def progress_bar(total: float, shown: bool, what: str = "data sets") -> Any:
+    """It appears only once the work has taken a few seconds."""
+    layout = f"{{l_bar}}{{bar}}| {{n:.0f}}/{{total:.0f}} {what} [{{elapsed}}<{{remaining}}]"
+    return tqdm(total=total, disable=not shown, delay=_PATIENCE, leave=False, bar_format=layout)
+
+
+def form_of(data: Data) -> Form:
+    """Of screened rows. The count of missing cells is rounded up, so that more data shares it."""
+    if data.weight is None:
+        return Form(data.widths)
+    most = int(np.isnan(data.values).sum(0).max())
+    missing = most and min(2 ** math.ceil(math.log2(most)), data.widths[0] - 1)
+    is_coarse = data.widths == (1, 0, 0) and anomalies.is_coarse(
+        anomalies.Tally(data.values[0], data.weight), data.rounding[0]
+    )
+    return Form(data.widths, missing, is_coarse)
+
+
+class _Chunk(NamedTuple):
+    """Data sets of similar length, for one thread."""
+
+    indices: list[int]
+    share: int
+    """How many such data sets there are for each thread."""
+    cells: int
+
+
+class _Job:
+    """Fills in `fitted`. Each chunk writes only its own rows."""
+
+    def __init__(self, datasets: Sequence[Any], plan: Plan) -> None:
+        shapes = Counter(item.widths for item in datasets if isinstance(item, Data) and len(item))
+        widths = shapes.most_common(1)[0][0] if shapes else getattr(plan.init, "widths", (1, 0, 0))
+        self.datasets, self.plan, self.model = datasets, plan, plan.model(widths)
+        self.options = plan.numbers(widths, np.float64)
+        self.machine = Machine(plan, len(datasets))
+        self.fitted = Fitted.blank(plan, widths, len(datasets))
+        for index, item in enumerate(datasets):
+            if isinstance(item, DataError):
+                self.fitted.reasons[index] = str(item)
+            elif item.widths != widths and len(item):
+                self.fitted.reasons[index] = (
+                    f"Its numbers of columns, covariates and concomitants are {item.widths}, "
+                    f"but most data sets of the batch have {widths}."
+                )
+
+    def chunks(self) -> list[_Chunk]:
+        machine, widths, by_capacity = self.machine, self.fitted.widths, defaultdict(list)
+        for index, data in enumerate(self.datasets):
+            if index not in self.fitted.reasons:
+                by_capacity[machine.backend.capacity(len(data))].append(index)
+        chunks = []
+        for size, indices in sorted(by_capacity.items(), reverse=True):
+            share = math.ceil(len(indices) / machine.threads)
+            parts = math.ceil(len(indices) / self._place(Form(widths), size, share).sets)
+            if (
+                machine.backend.in_turn and len(machine.devices) == 1
+            ):  # So that threads end together.
+                parts = min(machine.threads * math.ceil(parts / machine.threads), len(indices))
+            cells = max(len(self.datasets[indices[0]]), 1) * (sum(widths) + 2)
+            cut = np.array_split(indices, parts)
+            chunks += [_Chunk(part.tolist(), share, cells * len(part)) for part in cut]
+        return chunks
+
+    def fit(self, chunk: _Chunk) -> None:
+        for (form, capacity), samples in self._screened(chunk.indices).items():
+            placement = self._place(form, capacity, chunk.share)
+            while where := list(samples)[: placement.sets]:
+                # Popped, so that long data is held only once.
+                batch = _stacked([*map(samples.pop, where)], capacity, placement)
+                self._fit_batch(np.array(where), batch, form, placement)
+
+    def _fit_batch(
+        self, where: Int[np.ndarray, " sets"], batch: Data, form: Form, placement: Placement
+    ) -> None:
+        """Data sets whose clusters prove too narrow for float32 are searched again."""
+        fast, precise = (self.machine.search(form, precise) for precise in (False, True))
+        found = placement.fit(fast, batch, self.options, len(where))
+        self.fitted.put(where, found)
+        again = np.flatnonzero(found.needs_precision[: len(where), 0])
+        if len(again) and precise != fast:
+            rows = np.resize(again, placement.sets)
+            batch = jax.tree.map(lambda leaf: leaf[rows], batch)
+            found = placement.fit(precise, batch, self.options, len(again))
+            self.fitted.put(where[again], found)
+
+    def _place(self, form: Form, capacity: int, share: int) -> Placement:
+        return self.machine.place(form, capacity, share, self.machine.memory / self.machine.threads)
+
+    def _screened(self, indices: list[int]) -> dict[tuple[Form, int], dict[int, Data]]:
+        """Note what screening finds, and group the data sets that can be fitted."""
+        fitted, needed = self.fitted, self.model.rows_needed(self.plan.orders)
+        groups: dict[tuple[Form, int], dict[int, Data]] = defaultdict(dict)
+        screened = screen_all([self.datasets[i] for i in indices], self.model.is_screened)
+        for index, found in zip(indices, screened, strict=True):
+            if isinstance(found, DataError):
+                fitted.reasons[index] = str(found)
+                continue
+            data, fitted.set_aside[index] = found
+            n = len(data) if data.weight is None else data.weight.sum()
+            if min(len(data), n) < needed[-1]:
+                fitted.reasons[index] = _shortage(self.plan.orders, needed, len(data), n)
+            if min(len(data), n) < needed[0]:
+                fitted.solutions.status[index], fitted.solutions.n[index] = (
+                    Status.INFEASIBLE.code,
+                    n,
+                )
+                continue
+            form = form_of(data)
+            if form.is_coarse or form.missing:  # A family keeps only what it has a use for.
+                form = self.plan.family.model(form, self.plan.bounds).form
+            fitted.rounding[index] = data.rounding[0] if form.is_coarse else 0
+            groups[form, self.machine.backend.capacity(len(data))][index] = data
+        return groups
+
+
+def _stacked(samples: Sequence[Data], capacity: int, placement: Placement) -> Data:
+    """Padding repeats the last row, with no weight."""
+    first, sets = samples[0], placement.sets
+    values = devices.aligned_zeros((sets, len(first.values), capacity))
+    weight, rounding = devices.aligned_zeros((sets, capacity)), np.zeros((sets, first.widths[0]))
+    used = np.zeros(sets, np.int32)
+    for i, data in enumerate(samples):
+        used[i] = n = len(data)
+        values[i, :, :n], values[i, :, n:] = data.values, data.values[:, -1:]
+        weight[i, :n] = 1 if data.weight is None else data.weight
+        rounding[i] = 0 if data.rounding is None else data.rounding
+    return Data(values, first.widths, weight, used if placement.backend.in_turn else None, rounding)
+
+
+def _shortage(orders: np.ndarray, needed: np.ndarray, rows: int, n: float) -> str:
+    first = np.argmax(needed > min(rows, n))
+    has = f"{rows}" if rows <= n else f"a total sample_weight of {n:g} (weights are counts)"
+    return (
+        f"k = {orders[first]} needs at least {needed[first]} distinct rows, and the data "
+        f"has {has}. Use more rows, fewer components or a simpler family."
+    )

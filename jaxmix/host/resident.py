@@ -1,0 +1,127 @@
+"""Replicates that an accelerator draws, sorts and fits. Only their solutions come down."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array, Bool
+
+from jaxmix import linalg
+from jaxmix.families.model import Form, Model
+from jaxmix.host import devices
+from jaxmix.host.batching import Fitted, Machine, fit_all
+from jaxmix.host.screening import COLLINEAR, is_plain
+from jaxmix.observations import Data
+from jaxmix.search.backend import Backend, local_devices
+from jaxmix.search.ordering import in_order
+from jaxmix.search.plan import Plan
+from jaxmix.tables import DataError
+from jaxmix_kernels import einsum
+
+# For each device, the most replicates at a time and the most numbers in their data.
+_CPU_BATCH, _ACCELERATOR_BATCH = (1024, 2**22), (16_384, 2**25)
+
+
+class Recipe(NamedTuple):
+    """How replicates of n rows are made.
+
+    Attributes:
+        draw: (arguments, count) -> that many data sets, in JAX; None if only the host can draw.
+            With `Data.rounding` set they count as screened.
+        arguments: those that make some consecutive replicates.
+        on_host: the same replicates, as NumPy.
+    """
+
+    form: Form
+    n: int
+    draw: Callable[[Any, int], Data] | None
+    arguments: Callable[[range], Any]
+    on_host: Callable[[range], Sequence[Data | DataError]]
+
+
+def fit_replicates(recipe: Recipe, replicates: range, plan: Plan) -> Fitted:
+    """The few that need the host's screening, or more precision, go the host's way. So do all on
+    a CPU, where NumPy sorts far faster than XLA, and on a device that cannot draw in float64.
+    """
+    machine = Machine(plan, len(replicates))
+    if recipe.draw is None or machine.backend.in_turn or not machine.backend.has_float64:
+        return fit_all(recipe.on_host(replicates), plan)
+
+    widths, capacity = recipe.form.widths, machine.backend.capacity(recipe.n)
+    fitted, options = Fitted.blank(plan, widths, len(replicates)), plan.numbers(widths, np.float64)
+    search = machine.search(recipe.form)
+    placement = machine.place(recipe.form, capacity, len(replicates), machine.memory)
+    split = placement.sharding()
+    shared = (
+        NamedSharding(split.mesh, PartitionSpec()) if isinstance(split, NamedSharding) else split
+    )
+    draw = _drawing(recipe.draw, placement.sets, capacity, search.model, split)
+    for first in range(0, len(replicates), placement.sets):
+        where = np.arange(first, min(first + placement.sets, len(replicates)))
+        start = replicates.start + first
+        given = recipe.arguments(range(start, start + placement.sets))
+        settings = placement.settings(options, len(where))
+        given, settings = devices.upload((given, settings), (shared, split))
+        with jax.enable_x64(True):
+            data, is_ready = draw(given)
+        found, is_ready = devices.download((placement.run(search, data, *settings), is_ready))
+        fitted.put(where, found)
+        if len(others := np.flatnonzero((~is_ready | found.needs_precision[:, 0])[: len(where)])):
+            fitted.put(where[others], fit_all(_downloaded(data, others), plan).solutions)
+    return fitted
+
+
+def batch_size(cells: int) -> int:
+    """The replicates of this size to take at a time, so that memory does not grow with a job."""
+    found = local_devices()
+    most, most_cells = _CPU_BATCH if Backend.of(found[0]).in_turn else _ACCELERATOR_BATCH
+    return len(found) * min(most, max(most_cells // cells, 2))
+
+
+def unstacked(batch: Data) -> list[Data]:
+    leaves, structure = jax.tree.flatten(batch)
+    return [structure.unflatten(each) for each in zip(*leaves, strict=True)]
+
+
+@functools.lru_cache(maxsize=64)
+def _drawing(
+    draw: Callable[[Any, int], Data], sets: int, capacity: int, model: Model, sharding: Any
+) -> Callable[[Any], tuple[Data, Bool[Array, " sets"]]]:
+    def one(data: Data) -> tuple[Data, Bool[Array, ""]]:
+        is_ready = (
+            jnp.array(True) if data.rounding is not None else _needs_no_screening(data, model)
+        )
+        return in_order(data, capacity), is_ready
+
+    return jax.jit(lambda given: jax.vmap(one)(draw(given, sets)), out_shardings=sharding)
+
+
+def _needs_no_screening(data: Data, model: Model) -> Bool[Array, ""]:
+    """Whether screening is sure to leave unweighted rows as they are."""
+    (p, covariates, _), ascending = data.widths, jnp.sort(data.values)
+    is_ready = is_plain(ascending[:p], p + covariates + 1, model.is_screened).all()
+    is_ready &= is_plain(ascending[p:], 0, guarded=False).all()
+    if len(data.values) == 1:
+        return is_ready
+    centred = data.values - data.values.mean(1, keepdims=True)
+    centred /= jnp.linalg.norm(centred, axis=1, keepdims=True)
+    root = linalg.cholesky(einsum("an,bn->ab", centred, centred))
+    is_ready &= (linalg.diagonal(root) ** 2 > 1e3 * COLLINEAR).all()
+    if p == 1:
+        return is_ready
+    white = linalg.matmul(linalg.invert_lower(root)[:p, :p], centred[:p])
+    across = einsum("p,pn->n", white[:, (white**2).sum(0).argmax()], white)
+    return is_ready & is_plain(jnp.sort(across), 2, model.is_screened)
+
+
+def _downloaded(batch: Data, chosen: np.ndarray) -> list[Data]:
+    """Their number is rounded up, so that few programs are compiled to gather them."""
+    rows = np.resize(chosen, 4 ** int(np.ceil(np.log2(len(chosen)) / 2)))
+    with jax.enable_x64(True):
+        return unstacked(devices.download(jax.tree.map(lambda leaf: leaf[rows], batch)))[
+            : len(chosen)
+        ]

@@ -1,0 +1,168 @@
+"""The rows that a fit describes, and recipes for new data sets like them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxmix.families import Elliptical, Gaussian
+from jaxmix.host.anomalies import Tally, rounding_step
+from jaxmix.host.batching import form_of
+from jaxmix.host.resident import Recipe, unstacked
+from jaxmix.host.screening import described, screen
+from jaxmix.mixture import Mixture, densities
+from jaxmix.mixture.evaluation import in_float64
+from jaxmix.observations import Columns, Data
+from jaxmix.results import Fit
+from jaxmix.results.single import Source
+
+MAX_SIMULATED_CELLS = 2**26
+
+_HISTOGRAM = 100
+"""With this many rows to each distinct value, a replicate is drawn as counts."""
+_LOST_ROWS = 1e-3
+"""A histogram is drawn between two quantiles, beyond which it expects this many rows."""
+_HOST_BLOCK_CELLS, _MOST_IN_BLOCK = 2**18, 64
+
+
+def source_of(fit: Fit) -> Source:
+    if fit.mixture is None:
+        raise ValueError(f"There is no fit to bootstrap: {fit.status}. {fit.reason}")
+    if fit.source is None:
+        raise ValueError(
+            "A bootstrap needs the data, and this result does not hold it: a saved result "
+            "keeps only the fits. Fit or select on the data again."
+        )
+    return fit.source
+
+
+def observed(fit: Fit) -> Data:
+    """The data less its atoms, outliers and dropped rows, and so screened already."""
+    data = source_of(fit).dataset
+    rows = data.replace(weight=data.counts, names=Columns())
+    return with_rounding(rows.take(described(data, fit.atoms, fit.outliers)))
+
+
+def with_rounding(rows: Data, ties: int = 1) -> Data:
+    """With the step that each response would have if every row came `ties` times."""
+    tallies = (Tally.of(column, ties * rows.counts) for column in rows.x.T)
+    return rows.replace(weight=rows.counts, rounding=np.array([*map(rounding_step, tallies)]))
+
+
+def resampler(rows: Data, entropy: tuple[int, ...]) -> Recipe:
+    """Draws the rows with replacement. A replicate is a count for each row, not a copy. It has
+    ties, so the gaps between the rows become its rounding.
+    """
+    rows, n = with_rounding(rows, ties=2), round(rows.weight.sum())
+    if n >= _HISTOGRAM * len(rows):
+        return _histogram(rows, rows.weight / rows.weight.sum(), n, entropy)
+    return _keyed(rows, len(rows), _resampled(n), rows, entropy)
+
+
+def simulator(rows: Data, mixture: Mixture, entropy: tuple[int, ...]) -> Recipe:
+    """Draws responses from a mixture, with the data's covariates, rounding and missing cells."""
+    n, tallies = round(rows.weight.sum()), [Tally.of(x, rows.weight) for x in rows.x.T]
+    origins = np.array([tally.values[tally.counts.argmax()] for tally in tallies])
+    # A custom family's own draws say whether it is discrete.
+    steps = rows.rounding * isinstance(mixture.family, Elliptical)
+    mixture = _unrounded(mixture, steps)
+    if len(rows.values) == 1 and steps[0] and n >= _HISTOGRAM * len(tallies[0].values):
+        tail = max(_LOST_ROWS / n, np.finfo(float).eps)
+        low, high = np.round((mixture.quantile([tail, 1 - tail]) - origins) / steps)
+        if high - low < min(n, MAX_SIMULATED_CELLS):
+            centres = origins + steps * np.arange(low, high + 1)
+            below = np.maximum.accumulate(mixture.cdf(centres + steps / 2)[:-1]).clip(max=1)
+            chances = np.diff(below, prepend=0, append=1)
+            bins = rows.replace(values=centres[None], weight=n * chances)
+            return _histogram(bins, chances, n, entropy)
+    if (cells := n * len(rows.values)) > MAX_SIMULATED_CELLS:
+        raise ValueError(
+            f"Each simulated data set would have {cells:,} cells (sample_weight counts "
+            f"rows), and the limit is {MAX_SIMULATED_CELLS:,}. Use a subsample of the data."
+        )
+    # Each row is repeated as its weight says. Rounding the running total keeps the sum.
+    repeats = np.diff(rows.weight.cumsum().round().astype(int), prepend=0)
+    template = rows.replace(values=rows.values.repeat(repeats, 1), weight=None)
+    return _keyed(rows, n, _simulated, (template, mixture, origins, steps), entropy)
+
+
+@functools.cache
+def _resampled(n: int) -> Callable[[Data, PRNGKeyArray], Data]:
+    def resampled(rows: Data, key: PRNGKeyArray) -> Data:
+        through = jnp.cumsum(rows.weight)
+        chosen = jnp.searchsorted(through, through[-1] * jax.random.uniform(key, (n,)))
+        return rows.replace(weight=jnp.zeros_like(through).at[chosen].add(1))
+
+    return resampled
+
+
+def _simulated(given: tuple[Data, Mixture, Array, Array], key: PRNGKeyArray) -> Data:
+    template, mixture, origins, steps = given
+    draws, _ = densities.draw(mixture, template, key)
+    draws = jnp.where(steps > 0, origins + steps * jnp.round((draws - origins) / steps), draws)
+    return template.with_x(jnp.where(jnp.isnan(template.x), jnp.nan, draws))
+
+
+def _keyed(rows: Data, n: int, one: Any, given: Any, entropy: tuple[int, ...]) -> Recipe:
+    """Replicate i is `one(given, key i)`, wherever it is drawn and in whatever company."""
+    words, draw = np.random.SeedSequence(entropy).generate_state(2), _for_each_key(one)
+    block = int(np.clip(_HOST_BLOCK_CELLS // (n * len(rows.values)), 1, _MOST_IN_BLOCK))
+
+    def arguments(replicates: range) -> Any:
+        return given, words, np.uint32(replicates.start)
+
+    def on_host(replicates: range) -> list[Data]:
+        with in_float64():
+            blocks = [draw(arguments(range(i, i)), block) for i in replicates[::block]]
+        return [data for each in jax.device_get(blocks) for data in unstacked(each)][
+            : len(replicates)
+        ]
+
+    return Recipe(form_of(screen(rows, True).data), n, draw, arguments, on_host)
+
+
+@functools.cache
+def _for_each_key(one: Callable[[Any, PRNGKeyArray], Data]) -> Callable[[Any, int], Data]:
+    def draw(arguments: Any, count: int) -> Data:
+        given, words, first = arguments
+        key = jax.random.wrap_key_data(words, impl="threefry2x32")
+        numbers = first + jnp.arange(count, dtype=first.dtype)
+        return jax.vmap(lambda i: one(given, jax.random.fold_in(key, i)))(numbers)
+
+    return jax.jit(draw, static_argnums=1)
+
+
+def _histogram(
+    rows: Data, chances: Float[np.ndarray, " rows"], n: int, entropy: tuple[int, ...]
+) -> Recipe:
+    """NumPy draws the few counts, whatever their total, far faster than JAX can."""
+
+    def arguments(replicates: range) -> tuple[Data, np.ndarray]:
+        counts = [np.random.default_rng((*entropy, i)).multinomial(n, chances) for i in replicates]
+        return rows, np.array(counts, float)
+
+    def on_host(replicates: range) -> list[Data]:
+        return [rows.replace(weight=counts) for counts in arguments(replicates)[1]]
+
+    return Recipe(form_of(screen(rows, True).data), len(rows), _counted, arguments, on_host)
+
+
+def _counted(arguments: tuple[Data, Array], count: int) -> Data:
+    rows, counts = arguments
+    return jax.vmap(lambda weight: rows.replace(weight=weight))(counts)
+
+
+def _unrounded(mixture: Mixture, steps: Float[np.ndarray, " p"]) -> Mixture:
+    """A Gaussian fit includes the variance of rounding, which the draws will get again."""
+    if not isinstance(mixture.family, Gaussian) or not steps.any():
+        return mixture
+    covariance = mixture.covariance.reshape(mixture.k, mixture.p, mixture.p)
+    added = np.diag(steps**2 / 12)
+    # Sheppard's correction fails for a component that is not much wider than a step.
+    is_wide = np.linalg.eigvalsh(covariance - 2 * added)[:, :1, None] > 0
+    others = {name: v for name, v in mixture.parameters.items() if not name.startswith("scale")}
+    return Mixture(mixture.family, **others, covariance=covariance - is_wide * added)

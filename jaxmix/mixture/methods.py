@@ -1,0 +1,189 @@
+"""The Mixture that users hold: its constructor and its methods."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmix.checks import require_instance
+from jaxmix.families import Family, Gaussian
+from jaxmix.mixture import densities
+from jaxmix.mixture.evaluation import as_jax, as_rows, at_points, in_float64, rowwise
+from jaxmix.mixture.pytree import MixtureTree, checked_mixing
+from jaxmix.observations import Columns, Data
+from jaxmix.seeds import Seed, as_key
+from jaxmix.tracing import is_traced
+
+
+class Mixture(MixtureTree):
+    """A mixture of k components of one family. Every parameter has k as its first axis.
+
+    >>> Mixture(StudentT(df=5), weights=[0.5, 0.5], loc=[0, 2], scale=[1, 4])
+
+    Univariate components take `loc` and `scale`. Multivariate ones take `loc` (k, p) and one of
+    `scale_matrix`, `covariance`, or `scale` for independent columns. Regressions take `coef`
+    (k, 1 + covariates), intercept first, and `scale`. `gate` (k, 1 + concomitants) makes the
+    weights a softmax; `weights` then only records their average. What does not apply is None.
+    A `CustomFamily` takes its own parameters, by name.
+
+    Methods take JAX arrays as they come, traced or not. Given anything else, they compute in
+    float64 and return NumPy. DataFrame columns are matched by name. Mixtures that are stacked on
+    a leading axis, such as `jm.core.select` returns, are evaluated under `jax.vmap`.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        weights: Any,
+        loc: Any = None,
+        scale: Any = None,
+        *,
+        scale_matrix: Any = None,
+        covariance: Any = None,
+        coef: Any = None,
+        df: Any = None,
+        gate: Any = None,
+        names: Columns = Columns(),  # noqa: B008
+        **others: Any,
+    ) -> None:
+        require_instance("family", family, Family, "jm.Gaussian()")
+        given = {"weights": weights, "gate": gate, "loc": loc, "scale": scale, "coef": coef}
+        given |= {"scale_matrix": scale_matrix, "covariance": covariance, "df": df} | others
+        xp = jnp if is_traced(given) else np
+        given = {name: xp.array(v, dtype=float) for name, v in given.items() if v is not None}
+        mixing = checked_mixing(given.pop("weights"), given.pop("gate", None))
+        self._store(family, mixing | family.stored_form(given, len(mixing["weights"])), names)
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=5, linewidth=10**6):
+            shown = [
+                f"{name}={np.array2string(value, separator=', ')}".replace("\n", "")
+                if isinstance(value, np.ndarray)
+                else f"{name}={value!r}"
+                for name, value in self.parameters.items()
+            ]
+        return f"Mixture({self.family!r}, {', '.join(shown)})"
+
+    @property
+    def covariance(self) -> Any:
+        """Each component's covariance matrix, or its variance if it is univariate."""
+        return self.family.covariances(self.parameters)
+
+    def log_prob(self, x: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
+        """The log-density of each row's observed cells; NaN if it has none."""
+        return at_points(densities.log_prob, self, x, covariates, concomitants)
+
+    def component_log_probs(
+        self, x: Any, *, covariates: Any = None, concomitants: Any = None
+    ) -> Any:
+        """Each component's own log-density, without its weight, as (rows, k)."""
+        return at_points(densities.component_log_probs, self, x, covariates, concomitants)
+
+    def predict_proba(self, x: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
+        """The posterior probability of each component, as (rows, k)."""
+        return at_points(densities.posterior, self, x, covariates, concomitants)
+
+    def predict(self, x: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
+        """Each row's most probable component, from 0; −1 for a row with nothing observed."""
+        return at_points(densities.label, self, x, covariates, concomitants)
+
+    def cdf(self, x: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
+        self._require_univariate("cdf")
+        return at_points(densities.cdf, self, x, covariates, concomitants)
+
+    def quantile(self, level: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
+        self._require_univariate("quantile")
+        return at_points(densities.quantile, self, level, covariates, concomitants)
+
+    def mean(self, *, covariates: Any = None, concomitants: Any = None) -> Any:
+        """The mean, or its value for each row of covariates and concomitants."""
+        means = rowwise(densities.mean, self, as_rows(self, None, covariates, concomitants))
+        means = means[:, 0] if self.p == 1 else means
+        return means[0] if covariates is None and concomitants is None else means
+
+    def sample(
+        self,
+        n: int | None = None,
+        *,
+        seed: Seed,
+        covariates: Any = None,
+        concomitants: Any = None,
+        return_labels: bool = False,
+    ) -> Any:
+        """`n` draws, or one for each row of the covariates; with their components, on request."""
+        rows = as_rows(self, None, covariates, concomitants)
+        if covariates is not None or concomitants is not None:
+            if n not in (None, len(rows)):
+                raise ValueError(f"n is {n}, but there are {len(rows)} rows to draw for.")
+            n = len(rows)
+        if n is None or n < 0:
+            raise ValueError(f"Give the number of draws, as in sample(1000, seed=0); n is {n}.")
+        given = self, rows.given, seed
+        if is_traced(given):
+            draws, labels = _draw(*given[:2], as_key(seed), int(n))
+        else:
+            with in_float64():
+                draws, labels = map(np.array, _draw(*given[:2], as_key(seed), int(n)))
+        return (draws, labels) if return_labels else draws
+
+    def marginal(self, columns: int | str | Sequence[int | str]) -> "Mixture":
+        """The mixture of the given columns, by name or position."""
+        keep = self._positions([columns] if isinstance(columns, int | str) else columns)
+        matrix = self.scale_matrix[:, keep][:, :, keep]
+        return self._on_columns(keep, self.weights, self.loc[:, keep], matrix)
+
+    def conditional(self, given: Mapping[int | str, Any]) -> "Mixture":
+        """The Gaussian mixture of the other columns, given values of some: {column: value}."""
+        known = self._positions(list(given))
+        rest = np.setdiff1d(np.arange(self.p), known)
+        if not isinstance(self.family, Gaussian) or self.gate is not None or not len(rest):
+            raise ValueError("conditional needs a Gaussian mixture, and a column left free.")
+        xp = jnp if is_traced((self, list(given.values()))) else np
+        values = xp.asarray(list(given.values()), dtype=float)
+        rows = self.scale_matrix[:, known]
+        slopes = xp.linalg.solve(rows[:, :, known], rows[:, :, rest])
+        shift = (slopes * (values - self.loc[:, known])[..., None]).sum(1)
+        explained = (slopes[..., None] * rows[:, :, None, rest]).sum(1)
+        return self._on_columns(
+            rest,
+            self.marginal(list(given)).predict_proba(values[None])[0],
+            self.loc[:, rest] + shift,
+            self.scale_matrix[:, rest][:, :, rest] - explained,
+        )
+
+    def _require_univariate(self, method: str) -> None:
+        if self.p > 1:
+            raise ValueError(f"{method} needs one column: use .marginal(column).{method}(...).")
+
+    def _positions(self, columns: Sequence[int | str]) -> np.ndarray:
+        if self.scale_matrix is None:
+            raise ValueError("This mixture has only one column.")
+        names = self.names.response or ()
+        known: dict[int | str, int] = {i: i for i in range(self.p)}
+        known |= {name: i for i, name in enumerate(names)}
+        positions = [known.get(column) for column in columns]
+        if None in positions or not 0 < len(set(positions)) == len(positions):
+            raise ValueError(f"Name distinct columns among {list(known)}, not {list(columns)}.")
+        return np.array(positions)
+
+    def _on_columns(self, keep: np.ndarray, weights: Any, loc: Any, matrix: Any) -> "Mixture":
+        names = self.names.response and tuple(self.names.response[i] for i in keep)
+        return Mixture(
+            self.family,
+            weights,
+            loc,
+            scale_matrix=matrix,
+            df=self.df,
+            gate=self.gate,
+            names=self.names._replace(response=names),
+        )
+
+
+@functools.partial(jax.jit, static_argnames="n")
+def _draw(mixture: Mixture, given: dict[str, Any], key: jax.Array, n: int) -> tuple[Any, Any]:
+    rows = Data.of(jnp.zeros((n, mixture.p)), **given)
+    draws, labels = densities.draw(*as_jax(mixture, rows), key)
+    return draws if mixture.p > 1 else draws[:, 0], labels

@@ -1,0 +1,93 @@
+"""A mixture's fields: what `Mixture` holds, without its arithmetic."""
+
+from typing import Any, Self
+
+import equinox as eqx
+import numpy as np
+
+from jaxmix.families import Family
+from jaxmix.families.base import with_intercepts
+from jaxmix.families.model import Named
+from jaxmix.observations import Columns, Widths
+from jaxmix.tracing import is_traced
+
+_FIELDS = ("weights", "loc", "coef", "scale", "scale_matrix", "df", "gate")
+
+
+class MixtureTree(eqx.Module):
+    family: Family = eqx.field(static=True)
+    weights: Any
+    loc: Any
+    scale: Any
+    scale_matrix: Any
+    coef: Any
+    df: Any
+    gate: Any
+    others: Named
+    names: Columns = eqx.field(static=True)
+
+    @classmethod
+    def unchecked(cls, family: Family, parameters: Named, names: Columns = Columns()) -> Self:  # noqa: B008
+        """From arrays that are already valid and in their stored form. They may be stacked."""
+        mixture = object.__new__(cls)
+        mixture._store(family, parameters, names)
+        return mixture
+
+    def _store(self, family: Family, parameters: Named, names: Columns) -> None:
+        parameters = family.completed(parameters)
+        fields = {name: parameters.get(name) for name in _FIELDS}
+        others = {name: value for name, value in parameters.items() if name not in fields}
+        for name, value in (fields | {"family": family, "others": others, "names": names}).items():
+            object.__setattr__(self, name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self.__dict__["others"][name]
+        except KeyError:
+            raise AttributeError(f"A Mixture has no attribute {name!r}.") from None
+
+    @property
+    def k(self) -> int:
+        return self.weights.shape[-1]
+
+    @property
+    def p(self) -> int:
+        """The number of columns of the data."""
+        return self.widths[0]
+
+    @property
+    def widths(self) -> Widths:
+        """The numbers of columns, covariates and concomitants."""
+        concomitants = 0 if self.gate is None else self.gate.shape[-1] - 1
+        return *self.family.widths_of(self.parameters), concomitants
+
+    @property
+    def parameters(self) -> Named:
+        """The parameters that apply, by name: `Mixture(m.family, **m.parameters)` is `m`."""
+        named = {name: getattr(self, name) for name in _FIELDS} | self.others
+        return {name: value for name, value in named.items() if value is not None}
+
+    @property
+    def estimated(self) -> Named:
+        """`parameters`, less those that the family itself fixes."""
+        fixed = self.family.completed({"weights": 0}).keys() - {"weights"}
+        return {name: value for name, value in self.parameters.items() if name not in fixed}
+
+
+def checked_mixing(weights: Any, gate: Any) -> Named:
+    """The weights and any gate, checked as far as they are concrete."""
+    if weights.ndim != 1 or not len(weights):
+        raise ValueError("weights must be a list with one number for each component.")
+    mixing = {"weights": weights}
+    if gate is not None:
+        mixing["gate"] = with_intercepts("gate", gate, len(weights))
+    if is_traced(mixing):
+        return mixing
+    for name, value in mixing.items():
+        if not np.isfinite(value).all():
+            raise ValueError(f"{name} must be finite, but it is {value.tolist()}.")
+    if (weights < 0).any() or abs(weights.sum() - 1) > 1e-5:
+        raise ValueError(
+            f"weights must be at least 0 and sum to 1, but they are {weights.tolist()}."
+        )
+    return mixing

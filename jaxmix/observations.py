@@ -1,0 +1,107 @@
+"""The one container for data: a user's tables, the screened rows, a coreset, or a batch of any."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+from jaxtyping import Array, Float
+
+from jaxmix.tracing import namespace
+from jaxmix_kernels import Points
+
+Names = tuple[str, ...] | None
+Widths = tuple[int, ...]
+"""The numbers of responses, covariates and concomitants."""
+
+
+class Columns(NamedTuple):
+    """The names of a model's columns, where the data had any."""
+
+    response: Names = None
+    covariates: Names = None
+    concomitants: Names = None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Data:
+    """Weighted rows, as NumPy or JAX arrays. A batch has its data sets on a leading axis.
+
+    Attributes:
+        values: (columns, n): the responses, NaN where missing, then covariates and concomitants.
+        weight: (n,): how many times each row occurs. None stands for ones, and padding has 0.
+        used: if given, the rows from this one on are padding, and need not be visited.
+        rounding: (p,): the step that each response is rounded to, or 0.
+        grain: (n,): where a point stands for a group of rows, that group's variance.
+        thinning: in a subsample, how many rows there are for each one kept.
+    """
+
+    values: Any
+    widths: Widths = dataclasses.field(metadata={"static": True})
+    weight: Any = None
+    used: Any = None
+    rounding: Any = None
+    grain: Any = None
+    thinning: Any = None
+    names: Columns = dataclasses.field(default=Columns(), metadata={"static": True})
+
+    @staticmethod
+    def of(x: Any, covariates: Any = None, concomitants: Any = None, **fields: Any) -> "Data":
+        """From tables of shape (n, columns)."""
+        tables = x, covariates, concomitants
+        blocks = [table.mT for table in tables if table is not None]
+        values = namespace(blocks).concatenate(blocks, axis=-2) if blocks[1:] else blocks[0]
+        return Data(values, tuple(0 if t is None else t.shape[-1] for t in tables), **fields)
+
+    def __len__(self) -> int:
+        return self.values.shape[-1]
+
+    @property
+    def x(self) -> Float[Array, "n p"]:
+        return self._table(0)
+
+    @property
+    def covariates(self) -> Float[Array, "n covariates"] | None:
+        return self._table(1)
+
+    @property
+    def concomitants(self) -> Float[Array, "n concomitants"] | None:
+        return self._table(2)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The covariates and concomitants by keyword, where there are any."""
+        tables = {"covariates": self.covariates, "concomitants": self.concomitants}
+        return {name: table for name, table in tables.items() if table is not None}
+
+    @property
+    def counts(self) -> Float[Array, " n"]:
+        """`weight`, spelled out."""
+        if self.weight is not None:
+            return self.weight
+        return namespace(self.values).ones_like(self.values[..., 0, :])
+
+    @property
+    def is_usable(self) -> Any:
+        """Whether each row has weight, a response, and all its covariates and concomitants."""
+        p, missing = self.widths[0], namespace(self).isnan(self.values)
+        return (self.counts > 0) & ~missing[..., :p, :].all(-2) & ~missing[..., p:, :].any(-2)
+
+    @property
+    def points(self) -> Points:
+        """As the kernels take them."""
+        return Points(self.values, self.counts, self.grain)
+
+    def replace(self, **changes: Any) -> "Data":
+        return dataclasses.replace(self, **changes)
+
+    def with_x(self, x: Float[Array, "n p"]) -> "Data":
+        return self.replace(values=Data.of(x, **self.given).values)
+
+    def take(self, rows: Any) -> "Data":
+        weight = None if self.weight is None else self.weight[..., rows]
+        return self.replace(values=self.values[..., rows], weight=weight)
+
+    def _table(self, role: int) -> Any:
+        first, width = sum(self.widths[:role]), self.widths[role]
+        return self.values[..., first : first + width, :].mT if width else None

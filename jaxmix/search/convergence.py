@@ -1,0 +1,124 @@
+"""Each order's best start converges on ever finer levels, and at last on the rows."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmix.search import degeneracy
+from jaxmix.search.problem import Problem, Progress, Stage
+from jaxmix.search.pruning import ranking
+from jaxmix.search.settings import CONVERGENCE, ROUNDS
+from jaxmix.solvers import implicit
+from jaxmix.solvers.loop import Evaluation, Goal, Iterate, Theta
+from jaxmix.tracing import cast, varying_like, where
+
+
+class _State(NamedTuple):
+    fits: Iterate
+    anchor: Iterate
+    """Each fit's last point that is known not to have collapsed."""
+    guarded: Bool[Array, " orders"]
+    """Whether it has gone back to that, and keeps the guard."""
+    feasible: Bool[Array, " orders"]
+    """Whether it is known to meet the constraints in this precision."""
+    tol: Float[Array, " orders"]
+    pending: Bool[Array, " orders"]
+
+
+def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
+    """The orders that were asked for converge without the guard, or with it if a component would
+    collapse. An order that takes the lead earns a tighter tolerance, and goes on.
+    """
+    search, traced, problem = stage.search, problem, lax.stop_gradient(problem)
+    orders = search.orders[search.min_k - 1 :]
+    fits = jax.tree.map(lambda leaf: leaf[-len(orders) :], lax.stop_gradient(before.fits))
+    fits = cast(fits, problem.n.dtype)
+    wanted = problem.feasible[-len(orders) :] & jnp.isfinite(fits.objective)
+    if search.dtypes[0] != search.dtypes[1]:  # The host will search this data set again.
+        wanted &= ~before.needs_precision
+
+    def on_level(state: _State, turn: Int[Array, ""]) -> tuple[_State, None]:
+        attempt = functools.partial(_attempt, stage, problem, turn)
+        state = state._replace(pending=wanted & jnp.isfinite(state.fits.objective))
+        return lax.while_loop(lambda state: state.pending.any(), attempt, state), None
+
+    is_subsample = search.model.coreset == "subsample"
+    thinning = problem.levels[min(is_subsample, len(problem.levels) - 1)].thinning
+    tol, nowhere = ranking(search, problem, fits.log_likelihood, thinning).tol, wanted & False
+    start = varying_like(problem.n, _State(fits, fits, nowhere, nowhere, tol, wanted))
+    end, _ = lax.scan(on_level, start, jnp.arange(len(stage.levels), dtype=jnp.int32))
+
+    fits = end.fits._replace(objective=jnp.where(wanted, end.fits.objective, -jnp.inf))
+    fits = jax.vmap(functools.partial(differentiable, stage, traced))(
+        jnp.asarray(orders), end.guarded, fits
+    )
+    is_held = end.guarded & (not search.model.has_penalty)
+    return Progress(fits, end.guarded, is_held | (fits.remaining < end.tol), before.needs_precision)
+
+
+def differentiable(
+    stage: Stage, problem: Problem, order: Any, guarded: Any, maximum: Iterate
+) -> Iterate:
+    """With the implicit derivatives of a maximum on the rows."""
+    inputs = problem, order, guarded, jnp.isfinite(maximum.objective)
+    return implicit.as_function_of(functools.partial(_on_rows, stage), inputs, maximum)
+
+
+def _on_rows(stage: Stage, theta: Theta, inputs: tuple[Problem, Any, Any, Any]) -> Evaluation:
+    """An order with no fit depends on nothing."""
+    problem, order, guarded, exists = inputs
+    problem = where(exists, problem, lax.stop_gradient(problem))
+    target = stage.target(problem, -1, order, guarded).in_one_piece()
+    return stage.objective.evaluate(theta, target, gradient=False)
+
+
+def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State) -> _State:
+    search, before, most = stage.search, state.fits, problem.options.max_iter
+    orders, thinning = search.orders[search.min_k - 1 :], stage.thinning(problem, turn)
+    is_coreset = jnp.asarray(np.array(stage.levels) < len(problem.levels) - 1)[turn]
+    # A subsample shows chance clusters that the rows do not, so there the guard stays on.
+    is_thinned = is_coreset & (search.model.coreset == "subsample")
+
+    def on_this_level(tol: Array) -> Array:
+        share = jnp.where(tol > CONVERGENCE.tol, *CONVERGENCE.node_shares[::-1])
+        on_nodes = tol * (stage.objective.node_share or share)
+        on_coreset = jnp.where(is_thinned, jnp.maximum(tol, ROUNDS.tol) * thinning, on_nodes)
+        return jnp.where(is_coreset, on_coreset, tol).astype(tol.dtype)
+
+    # With no penalty to converge under, a fit that would collapse is left at its anchor.
+    is_held = state.guarded & (not search.model.has_penalty)
+    # A first step that is not kept, and the evaluation of the last, are not counted.
+    budget = state.pending * (jnp.where(is_held, 0, jnp.maximum(most - before.steps, 0)) + 2)
+    goal = Goal(on_this_level(state.tol), budget, state.feasible)
+    solve = functools.partial(stage.solve, problem, turn)
+    after = search.backend.map(solve, orders, state.guarded | is_thinned, before.theta, goal)
+    after = after._replace(steps=jnp.minimum(before.steps + jnp.maximum(after.steps - 2, 1), most))
+
+    collapsed = state.pending & ~state.guarded & ~is_thinned & (orders > 1)
+    if stage.objective.is_likelihood and search.model.strength:
+        live = orders[:, None] >= search.orders
+        collapsed &= degeneracy.has_collapsed(search, state.anchor, after, live)
+    else:
+        collapsed &= False
+    fits = where(collapsed, state.anchor, where(state.pending, after, before))
+    tol = ranking(
+        search,
+        problem,
+        jnp.where(state.pending, after.log_likelihood, before.log_likelihood)
+        + jnp.where(collapsed, jnp.nan, 0),
+        thinning,
+    ).tol
+    is_short = ~(fits.remaining < on_this_level(tol)) & (fits.steps < most) & ~is_held
+    return _State(
+        fits,
+        where(is_thinned, fits, state.anchor),
+        state.guarded | collapsed,
+        (state.feasible | state.pending) & ~collapsed,
+        tol,
+        collapsed | (is_short & (state.feasible | state.pending) & jnp.isfinite(fits.objective)),
+    )

@@ -1,0 +1,61 @@
+"""Telling real components from those that fit chance. Components are on the last axis."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxmix.search.gating import TINY_MASS
+from jaxmix.search.problem import Search
+from jaxmix.search.settings import GUARD
+from jaxmix.solvers.loop import Iterate
+
+Components = Float[Array, "*fits k"]
+
+
+def log_scales(search: Search, fits: Iterate) -> Float[Array, "fits k axes"]:
+    return jax.vmap(search.model.log_scales)(fits.theta[..., search.mixing :], fits.mass)
+
+
+def narrowness(mass: Components, log_size: Components) -> Components:
+    """How far each component's log size is below the average over its mixture's rows."""
+    usual = (mass * log_size).sum(-1, keepdims=True) / (mass.sum(-1, keepdims=True) + TINY_MASS)
+    return jnp.maximum(usual - log_size, 0)
+
+
+def handicap(
+    mass: Components, log_volume: Components, live: Any, strength: Any
+) -> Float[Array, " *fits"]:
+    """What a start's log-likelihood is docked for components that hold few rows and are narrower
+    than is usual in their mixture. Others cost nothing, so the highest regular maximum wins.
+    """
+    fewness = 1 / (1 + (mass / (GUARD.few * strength + TINY_MASS)) ** 4)
+    each = GUARD.handicap * strength * fewness * narrowness(mass, log_volume)
+    return jnp.where(live, each, 0).sum(-1)
+
+
+def has_empty(mass: Components, live: Any) -> Bool[Array, " *fits"]:
+    return (live & (mass < GUARD.empty)).any(-1)
+
+
+def has_spike(mass: Components, live: Any, strength: Any) -> Bool[Array, " *fits"]:
+    return (live & (mass < GUARD.spike * strength)).any(-1)
+
+
+def has_collapsed(
+    search: Search, before: Iterate, after: Iterate, live: Any
+) -> Bool[Array, " fits"]:
+    """Whether a component shrank onto a few rows, or onto ties, once the guard was lifted."""
+    mass, strength = after.mass, search.model.strength
+    if not search.model.has_penalty:  # Nothing held it back before, so it must also have gained.
+        gain = after.log_likelihood - before.log_likelihood
+        return has_spike(mass, live, strength) & (gain > 1)
+    scales = log_scales(search, after).mT
+    # The guard widens small components, so shrinking back to the usual scale is no collapse.
+    shrunk = jnp.minimum(log_scales(search, before).mT - scales, narrowness(mass[:, None], scales))
+    is_small = mass < GUARD.small * strength
+    most = jnp.where(is_small, math.log(GUARD.small_shrinkage), math.log(GUARD.shrinkage))
+    has_shrunk = (live & (shrunk.max(1) > most)).any(-1)
+    return has_spike(mass, live, strength) | has_shrunk | ~jnp.isfinite(after.objective)

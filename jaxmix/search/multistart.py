@@ -1,0 +1,196 @@
+"""Rounds of short runs that find each order's maximum, from the lowest order up and back again."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmix.search import degeneracy
+from jaxmix.search.problem import Problem, Progress, Stage
+from jaxmix.search.pruning import ranking
+from jaxmix.search.settings import CORESETS, GUARD, ROUNDS, STARTS
+from jaxmix.search.starts import Starts, Thetas, uniforms_for
+from jaxmix.solvers.loop import Goal, Iterate
+from jaxmix.tracing import cast, varying_like, where
+
+
+class _State(NamedTuple):
+    fits: Iterate
+    """Each order's best so far. It has mass once it exists, and a log-likelihood once it has been
+    evaluated on the current level.
+    """
+    stale: Bool[Array, " max_k"]
+    """Whether a neighbour has found better since the order's last round."""
+    rounds: Int[Array, " max_k"]
+    due: Bool[Array, " max_k"]
+    is_brief: Bool[Array, " max_k"]
+
+
+def multistart(stage: Stage, problem: Problem, before: Progress | None) -> Progress:
+    """A round runs an order's incumbent beside splits and merges of its neighbours, and keeps the
+    best. The lowest stale order goes next. A second level, where more rows can show a component
+    that a subsample could not, begins at the leader and goes up for as long as the lead does.
+    """
+    search, problem = stage.search, lax.stop_gradient(problem)
+    live, dtype = search.orders[:, None] >= search.orders, problem.n.dtype
+    if before is None:
+        fits = Iterate.unevaluated(jnp.repeat(problem.given[:1], search.max_k, axis=0))
+        fits = fits._replace(mass=fits.mass.at[0, 0].set(problem.n))
+        first = search.init_k if search.init_alone and search.min_k == search.max_k else 1
+    else:
+        fits, first = cast(before.fits, dtype), search.min_k
+    planted = fits._replace(theta=problem.given[1], mass=live * problem.n / search.orders[:, None])
+    if search.init_k:
+        is_given = jnp.asarray(search.orders == search.init_k)
+        planted = planted._replace(theta=jnp.broadcast_to(planted.theta, fits.theta.shape))
+        fits = where(is_given, cast(planted, dtype), fits)
+
+    def on_level(carry: tuple[Iterate, Array], turn: Array) -> tuple[tuple[Iterate, Array], None]:
+        (fits, first), rounds = carry, _Rounds(stage, problem, turn)
+        fits = fits._replace(log_likelihood=fits.log_likelihood + jnp.nan)
+        # A level that holds few more rows than the first has little more to show.
+        stale = (search.orders == first) & (
+            (turn == 0) | (problem.levels[0].thinning > CORESETS.least_thinning)
+        )
+        state = _State(
+            fits, stale, jnp.zeros_like(fits.steps), stale & problem.feasible, stale & (turn > 0)
+        )
+        fits = lax.while_loop(lambda state: state.due.any(), rounds.run, state).fits
+        fits = where(stale.any(), fits, carry[0])
+        return (fits, ranking(search, problem, fits.log_likelihood, rounds.thinning).leader), None
+
+    start = varying_like(problem.n, (fits, jnp.int32(first)))
+    (fits, _), _ = lax.scan(on_level, start, jnp.arange(len(stage.levels), dtype=jnp.int32))
+
+    free = fits.theta[..., search.mixing :]
+    is_narrow = jax.vmap(lambda free: search.model.is_unresolved(free, stage.layout))(free)
+    is_real = fits.mass > GUARD.real * search.model.rows_needed(1)
+    has_failed = ~jnp.isfinite(fits.objective) & (search.orders >= search.min_k)
+    is_troubled = problem.feasible & ((is_narrow & is_real).any(1) | has_failed)
+    nowhere = jnp.zeros_like(is_troubled)
+    needs_precision = is_troubled.any() if before is None else before.needs_precision
+    return Progress(fits._replace(steps=0 * fits.steps), nowhere, nowhere, needs_precision)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rounds:
+    """Those on one level."""
+
+    stage: Stage
+    problem: Problem
+    turn: Int[Array, ""]
+
+    @property
+    def thinning(self) -> Float[Array, ""]:
+        return self.stage.thinning(self.problem, self.turn)
+
+    def run(self, state: _State) -> _State:
+        search, orders = self.stage.search, self.stage.search.orders
+        index = state.due.argmax().astype(jnp.int32)
+        is_new = jnp.isnan(state.fits.log_likelihood)
+        thetas, runs, has_incumbent = self._starts(state, index)
+        steps = jnp.where(state.rounds[index] == 0, ROUNDS.first_steps, ROUNDS.later_steps)
+        steps = jnp.where(state.is_brief[index], ROUNDS.brief_steps, steps)
+        rivals = self._rivals(thetas, runs & state.due.any(), index + 1, steps)
+        merit = self._merit(rivals, index + 1)
+        best = merit.argmax()
+        is_own = (orders == index + 1) & (merit[best] > -jnp.inf)
+        fits = jax.tree.map(
+            lambda all_, some: where(is_own, jnp.broadcast_to(some[best], all_.shape), all_),
+            state.fits,
+            rivals,
+        )
+
+        # Past the leader, a gain is of interest only if it closes much of the gap.
+        ranked = ranking(search, self.problem, fits.log_likelihood, self.thinning)
+        worth = ROUNDS.worthwhile_gain + (index >= ranked.leader) * ranked.behind[index] / 2
+        improved = ~has_incumbent | (merit[best] - merit[0] > worth * self.thinning)
+        is_usable, is_new_now = self._is_usable(fits), jnp.isnan(fits.log_likelihood)
+        again = (improved & (index + 1 == search.max_k)) | (~is_usable[index] & is_new[index])
+        stale = jnp.where(orders == index + 1, again, state.stale)
+        stale |= (orders == index) & improved
+        stale |= (orders == index + 2) & (improved | is_new[index])
+        # An `init` that left a component empty needs the orders below after all.
+        stale |= (orders == 1) & is_new_now & ~is_usable[index] & (fits.mass[index - 1].sum() == 0)
+
+        rounds = state.rounds + (orders == index + 1)
+        is_first_level = self.turn == 0
+        is_near = jnp.where(is_first_level, ranked.matters, orders <= ranked.leader + 1)
+        is_open = (orders >= max(2, search.min_k - 1)) & ~self._is_closed & (search.starts > 1)
+        wanted = jnp.where(is_new_now, is_first_level | is_near, is_near & is_open) | ~is_usable
+        return _State(
+            fits,
+            stale,
+            rounds,
+            stale & wanted & self.problem.feasible & (rounds < ROUNDS.most),
+            ~ranked.matters & ~jnp.roll(ranked.matters, 1) & is_first_level,
+        )
+
+    @property
+    def _is_closed(self) -> Bool[np.ndarray, " max_k"]:
+        search = self.stage.search
+        return (search.orders == search.init_k) & search.init_alone
+
+    def _is_usable(self, fits: Iterate) -> Bool[Array, " max_k"]:
+        orders = self.stage.search.orders
+        return ~degeneracy.has_empty(fits.mass, orders[:, None] >= orders)
+
+    def _starts(
+        self, state: _State, index: Int[Array, ""]
+    ) -> tuple[Thetas, Bool[Array, " starts"], Bool[Array, ""]]:
+        """The incumbent and the merges, where there are any, push out the least likely splits."""
+        search, problem, fits = self.stage.search, self.problem, state.fits
+        lap, places = state.rounds[index], np.arange(search.starts)
+        strength = self.stage.strength(problem, 0)
+        uniforms = uniforms_for(
+            problem.options.seed, (index, lap, self.turn), sum(search.model.form.widths) + 2
+        )
+        coarse = problem.levels[0]
+        starts = Starts(search, coarse, problem.context, strength, index + 1, lap, uniforms)
+        sides = index + np.array([-1, 1], np.int32)
+        neighbours = jax.tree.map(lambda leaf: leaf[sides.clip(0, search.max_k - 1)], fits)
+        has_below, has_above = (sides >= 0) & (sides < search.max_k) & (neighbours.mass.sum(1) > 0)
+        both = neighbours, jax.vmap(starts.posterior)(neighbours)
+        below, above = (jax.tree.map(lambda leaf, i=i: leaf[i], both) for i in (0, 1))
+
+        is_usable = self._is_usable(fits)[index]
+        has_incumbent = is_usable | ~has_below
+        thetas = starts.grown(*below)
+        if count := search.starts // STARTS.per_merge:
+            merges = starts.merges(*above, count)
+            thetas = jnp.where(has_above, jnp.concatenate([merges, thetas[:-count]]), thetas)
+        with_incumbent = jnp.concatenate([fits.theta[index][None], thetas[:-1]])
+        thetas = jnp.where(has_incumbent, with_incumbent, thetas)
+        is_contested = has_below & ~(jnp.asarray(self._is_closed)[index] & is_usable)
+        return thetas, is_contested | (places == 0), has_incumbent
+
+    def _rivals(self, thetas: Thetas, runs: Array, order: Array, steps: Array) -> Iterate:
+        stage, problem = self.stage, self.problem
+        steps = jnp.minimum(
+            steps if stage.is_wide else ROUNDS.slow_steps, problem.options.max_iter + 1
+        )
+
+        def run(theta: Array, runs: Array) -> Iterate:
+            goal = Goal(ROUNDS.tol * self.thinning, runs * steps, feasible=False)
+            return stage.solve(problem, self.turn, order, True, theta, goal)
+
+        each = jax.vmap(run) if stage.is_wide else functools.partial(stage.search.backend.map, run)
+        return each(thetas, runs)
+
+    def _merit(self, rivals: Iterate, order: Array) -> Float[Array, " starts"]:
+        """The objective without the guard's penalty, less the handicap. A start with an empty
+        component, or with a spike that no penalty holds back, counts only if all are so.
+        """
+        search, strength = self.stage.search, self.stage.strength(self.problem, self.turn)
+        live, log_volume = search.orders <= order, degeneracy.log_scales(search, rivals).sum(-1)
+        value = rivals.log_likelihood if self.stage.objective.is_likelihood else rivals.objective
+        merit = value - degeneracy.handicap(rivals.mass, log_volume, live, strength)
+        is_regular = jnp.isfinite(merit) & ~degeneracy.has_empty(rivals.mass, live)
+        if not search.model.has_penalty:
+            is_regular &= ~degeneracy.has_spike(rivals.mass, live, strength)
+        return jnp.where(is_regular | (jnp.isfinite(merit) & ~is_regular.any()), merit, -jnp.inf)

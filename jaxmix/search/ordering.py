@@ -1,0 +1,60 @@
+"""Rows in an order that depends on neither the caller's order nor the units. NumPy or JAX."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxmix.observations import Data
+from jaxmix.tracing import namespace
+
+
+def sort_key(values: Float[Array, "*sets columns n"]) -> Float[Array, "*sets n"]:
+    """One column's value, or a fixed direction through several. Rows that lack as many cells lie
+    together, so that most tiles of the pass have few.
+    """
+    xp, columns = namespace(values), values.shape[-2]
+    if columns == 1:
+        return values[..., 0, :]
+    key: Any = 0
+    for index in range(columns) if xp is np else [np.arange(columns)[:, None]]:
+        # NumPy takes a column at a time, which long data can afford.
+        part = values[..., index, None, :] if xp is np else values
+        is_missing = xp.isnan(part)
+        low = xp.where(is_missing, np.inf, part).min(-1, keepdims=True)
+        width = xp.where(is_missing, -np.inf, part).max(-1, keepdims=True) - low
+        position = xp.where(is_missing, -np.pi, (part - low) / xp.where(width > 0, width, 1))
+        direction = np.exp(np.sin(index)).astype(values.dtype)
+        key = key + (direction * position + 16 * columns * is_missing).sum(-2)
+    return key
+
+
+def in_order(data: Data, capacity: int) -> Data:
+    """The usable rows, sorted, and then padding, which repeats the last with a weight of 0."""
+    xp, is_usable = namespace(data), data.is_usable
+    values = data.values if xp is np else jax.lax.stop_gradient(data.values)
+    order = xp.argsort(xp.where(is_usable, sort_key(values), np.inf), axis=-1)
+    places, used = np.arange(capacity, dtype=np.int32), is_usable.sum(-1, keepdims=True)
+    rows = xp.take_along_axis(order, xp.minimum(places, xp.maximum(used - 1, 0)), -1)
+    return data.replace(
+        values=xp.take_along_axis(data.values, rows[..., None, :], -1),
+        weight=xp.where(places < used, xp.take_along_axis(data.counts, rows, -1), 0),
+    )
+
+
+def usable(data: Data) -> Data:
+    """In the same order. A row that cannot be used becomes another, with a weight of 0."""
+    keep = data.is_usable
+    values = jnp.where(keep, data.values, data.values[:, keep.argmax(), None])
+    return data.replace(values=values, weight=jnp.where(keep, data.counts, 0))
+
+
+def ranks(values: Float[Array, " m"], among: Any = True) -> Any:
+    """Each value's place from the least, with ties in order. `among[i, j]` says whether j counts
+    for i. For a few dozen values, comparing every pair is faster than XLA's sort.
+    """
+    is_earlier = np.tri(len(values), k=-1, dtype=bool)
+    before = (values < values[:, None]) | ((values == values[:, None]) & is_earlier)
+    return (before & among).sum(1, dtype=np.int32)

@@ -1,0 +1,144 @@
+"""The options of a fit, checked before any data is touched, and the search that they make."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmix.bounds import Bounds
+from jaxmix.checks import require_count, require_instance
+from jaxmix.families import Family
+from jaxmix.families.model import Form, Model
+from jaxmix.mixture import Mixture
+from jaxmix.observations import Widths
+from jaxmix.search.backend import Backend
+from jaxmix.search.estimators import Estimator
+from jaxmix.search.problem import Options, Search
+from jaxmix.search.settings import STARTS
+from jaxmix.seeds import Seed, as_words
+from jaxmix.tracing import namespace
+from jaxmix_kernels import LAYOUTS, Layout
+
+MAX_K = 100
+MAX_STARTS = 1000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan:
+    family: Family
+    estimator: Estimator
+    min_k: int
+    max_k: int
+    bounds: Bounds = dataclasses.field(default=Bounds())
+    starts: int | None = None
+    init: Mixture | None = None
+    seed: Seed = 0
+    layout: Layout | None = None
+    memory: float | None = None
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        require_instance("family", self.family, Family, "jm.Gaussian()")
+        require_instance("estimator", self.estimator, Estimator, "jm.EM()")
+        require_instance("bounds", self.bounds, Bounds, "jm.Bounds(scale=(0.1, 10))")
+        require_count("min_k", self.min_k, 1, MAX_K)
+        require_count("max_k", self.max_k, self.min_k, MAX_K)
+        if self.starts is not None:
+            require_count("starts", self.starts, 1, MAX_STARTS)
+        if self.layout not in (None, *LAYOUTS):
+            raise ValueError(f"layout must be None or one of {LAYOUTS}, not {self.layout!r}.")
+        if self.memory is not None and not self.memory > 0:
+            raise ValueError(f"memory must be a positive number of bytes, not {self.memory!r}.")
+        self._words  # noqa: B018  # Checks the seed.
+        if self.init is not None:
+            require_instance("init", self.init, Mixture, "an earlier fit's .mixture")
+            if not self.min_k <= self.init.k <= self.max_k:
+                raise ValueError(f"init has {self.init.k} components, an order not being fitted.")
+        if self.bounds.min_weight * self.min_k > 1:
+            raise ValueError(f"{self.min_k} weights of at least {self.bounds.min_weight} exceed 1.")
+
+    @functools.cached_property
+    def orders(self) -> np.ndarray:
+        return np.arange(self.min_k, self.max_k + 1)
+
+    def model(self, widths: Widths) -> Model:
+        """For complete data. Refuses options that do not suit data of these widths."""
+        model = self.family.model(Form(widths), self.bounds)
+        if widths[2] and self.bounds.min_weight:
+            raise ValueError("Weights that depend on concomitants cannot have a min_weight.")
+        if (init := self.init) is not None:
+            if init.widths not in (widths, (*widths[:2], 0)):
+                raise ValueError(
+                    f"init is for {init.widths} columns, covariates and concomitants, "
+                    f"but the data has {widths}."
+                )
+            if not model.starts_from(init.family):
+                raise ValueError(f"init must be a mixture of {self.family!r}, not {init.family!r}.")
+        self.estimator.check(self.family, self.bounds, self.max_k, widths)
+        return model
+
+    def n_parameters(self, widths: Widths, orders: Any = None) -> np.ndarray:
+        k = self.orders if orders is None else orders
+        weights = (k - 1) * (widths[2] + 1) * (k * self.bounds.min_weight < 1)
+        return self.model(widths).n_parameters(k, self.bounds) + weights
+
+    def parameter_shapes(self, widths: Widths) -> dict[str, tuple[int, ...]]:
+        """Those of one component, for the parameters that are estimated."""
+        gate = {"gate": (widths[2] + 1,)} if widths[2] else {}
+        return {"weights": ()} | self.model(widths).shapes | gate
+
+    def search(
+        self,
+        form: Form,
+        backend: Backend,
+        dtypes: tuple[Any, Any],
+        layout: Layout | None = None,
+        may_be_complete: bool = False,
+    ) -> Search:
+        """`may_be_complete`: whether `form.missing` is only a bound, as it is for traced data."""
+        model, missing = self.family.model(form, self.bounds), form.missing and not may_be_complete
+        if model.coreset is None:  # The rows are dear, and the first precision would be the last.
+            dtypes = dtypes[1], dtypes[1]
+        rough, final = (
+            backend.layout(model, self.max_k, layout or self.layout, d == np.float32, bool(missing))
+            for d in dtypes
+        )
+        is_alone = self.init is not None and self.starts is None
+        return Search(
+            self.family,
+            model,
+            self.estimator.objective,
+            self.estimator.solver,
+            int(self.min_k),
+            int(self.max_k),
+            int(self.starts or (1 if is_alone and self.min_k == self.max_k else STARTS.count)),
+            0 if self.init is None else self.init.k,
+            is_alone,
+            backend,
+            (rough, final),
+            (np.dtype(dtypes[0]), np.dtype(dtypes[1])),
+        )
+
+    def numbers(self, widths: Widths, dtype: Any) -> Options:
+        """The options that a search takes as arrays."""
+        estimator = self.estimator
+        floats = (
+            np.nan if estimator.tol is None else estimator.tol,
+            self.bounds.box(widths[0]),
+            self.n_parameters(widths, np.arange(1, self.max_k + 1)),
+            None if self.init is None else self.init.parameters,
+            estimator.setting,
+        )
+        tol, *rest = jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, dtype), floats)
+        return Options(self._words, tol, np.int32(estimator.max_iter), *rest)
+
+    def options(self) -> dict[str, Any]:
+        """The keywords that repeat this plan in `select` or `fit`, less the orders."""
+        names = {field.name for field in dataclasses.fields(self)} - {"min_k", "max_k"}
+        return {name: getattr(self, name) for name in names}
+
+    @functools.cached_property
+    def _words(self) -> Any:
+        return as_words(self.seed)

@@ -1,0 +1,106 @@
+"""From sorted rows to a problem: standardise them, and work out what every stage needs."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxmix.bounds import Box
+from jaxmix.families.model import Model, Named, Units
+from jaxmix.observations import Data
+from jaxmix.search import coreset
+from jaxmix.search.problem import Options, Problem, Search
+from jaxmix.solvers.loop import Theta
+from jaxmix.tracing import varying_like
+
+_FARTHEST = 1e12
+"""For a standardised start: its square must not overflow float32."""
+
+
+class Origin(NamedTuple):
+    """What it takes to report a problem's fits in the terms of the data."""
+
+    units: Units
+    box: Box
+    log_jacobian: Float[Array, ""]
+    is_valid: Bool[Array, ""]
+    feasible: Bool[Array, " max_k"]
+    n: Float[Array, ""]
+
+
+def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Problem]:
+    """`data` is as `ordering.in_order` leaves it."""
+    model, n = search.model, data.weight.sum()
+    rows = jnp.minimum(coreset.is_distinct(data).sum(dtype=n.dtype), n)
+    units, log_jacobian, is_valid = _units(model, data)
+    feasible = is_valid & (rows >= model.rows_needed(search.orders))
+    if options.box.min_weight is not None:
+        feasible &= search.orders.astype(n.dtype) * options.box.min_weight <= 1
+
+    p = data.widths[0]
+    data = data.replace(
+        values=(data.values - units.centre[:, None]) / units.unit[:, None],
+        rounding=None if data.rounding is None else data.rounding / units.unit[:p],
+        thinning=jnp.ones_like(n),
+    )
+    key = jax.random.wrap_key_data(options.seed, impl="threefry2x32")
+    levels = coreset.levels(model, data, search.max_k)
+    context = model.context(data, units, options.box, key)
+    coarse = lax.stop_gradient(levels[0])
+    one = model.start(coarse.weight[None], coarse, lax.stop_gradient(context), "xla")
+    given = [jnp.pad(one, ((0, search.max_k - 1), (search.mixing, 0)))] * 2
+    if options.init is not None:
+        theta = standardised(search, options.init, units).clip(-_FARTHEST, _FARTHEST)
+        given[1] = jnp.pad(theta, ((0, search.max_k - len(theta)), (0, 0)))
+    problem = Problem(
+        levels,
+        n,
+        feasible,
+        options._replace(init=None),
+        context,
+        search.objective.setting(options.setting, data, units),
+        jnp.stack(given),
+    )
+    origin = Origin(units, options.box, log_jacobian, is_valid, feasible, n)
+    return origin, varying_like(options.seed[0] + n, problem)
+
+
+def standardised(search: Search, named: Named, units: Units) -> Theta:
+    """A mixture's parameters as theta."""
+    log_weight = jnp.log(jnp.maximum(named["weights"], 1e-30))[:, None]
+    logits = named.get("gate", jnp.pad(log_weight, ((0, 0), (0, search.mixing - 1))))
+    return rescaled(search, jnp.hstack([logits, search.model.free(named)]), units.inverse)
+
+
+def rescaled(search: Search, theta: Theta, units: Units) -> Theta:
+    """The same mixture of centre + unit × (each column)."""
+    intercept, slopes, free = jnp.split(theta, [1, search.mixing], axis=1)
+    centre, unit = (part[len(part) - slopes.shape[1] :] for part in units)
+    intercept -= (slopes / unit * centre).sum(1, keepdims=True)
+    return jnp.hstack([intercept, slopes / unit, search.model.rescaled(free, units)])
+
+
+def _units(model: Model, data: Data) -> tuple[Units, Float[Array, ""], Bool[Array, ""]]:
+    """Also the log of the Jacobian, and whether the data can be fitted at all. A fit follows its
+    data's units exactly, so they need no derivative.
+    """
+    values, p = lax.stop_gradient(data.values), data.widths[0]
+    is_seen = ~jnp.isnan(values)
+    weight = is_seen * data.weight
+    observed, fixed = weight.sum(1), lax.stop_gradient(weight)
+    # Measured from a value of its own, a constant column has a spread of exactly 0.
+    first = jnp.nan_to_num(values[:, :1])
+    shifted = jnp.where(is_seen, values - first, 0)
+    centre = (fixed * shifted).sum(1) / fixed.sum(1)
+    spread = jnp.sqrt((fixed * (shifted - centre[:, None]) ** 2).sum(1) / fixed.sum(1))
+    is_spread = (spread > 0) & (spread < jnp.inf)
+    is_valid = is_spread.all() & ((~is_seen).sum(0) <= model.form.missing).all()
+    unit = jnp.where(is_spread, spread, 1)
+    if model.scaling == "common":
+        unit = unit.at[:p].set(unit[:p].max())
+    units = Units(first[:, 0] + centre, unit)
+    if model.scaling is None:
+        units = Units(jnp.zeros_like(unit), jnp.ones_like(unit))
+    return units, (observed * jnp.log(units.unit))[:p].sum(), is_valid

@@ -1,0 +1,196 @@
+"""What the stages of a search share: its static description, and one data set's arrays."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmix.bounds import Box
+from jaxmix.families import Family
+from jaxmix.families.model import Conditions, Model, Named, Pass, Units
+from jaxmix.observations import Data
+from jaxmix.search.backend import Backend
+from jaxmix.solvers.loop import Evaluation, Goal, Iterate, Solver, Theta, solve
+from jaxmix.tracing import varying_like
+from jaxmix_kernels import Layout
+
+Result = TypeVar("Result")
+
+
+class Options(NamedTuple):
+    """The numbers that a user sets. They are arguments, so other values compile nothing."""
+
+    seed: Any
+    """The two words of a key."""
+    tol: Any
+    """NaN for the default."""
+    max_iter: Any
+    box: Box
+    n_parameters: Any
+    """For each order from 1 on."""
+    init: Named | None
+    setting: Any
+    """The estimator's own, such as a bandwidth."""
+
+
+class Problem(NamedTuple):
+    """One standardised data set, ready for the solvers."""
+
+    levels: tuple[Data, ...]
+    """Coresets of growing size, and last the rows themselves."""
+    n: Float[Array, ""]
+    feasible: Bool[Array, " max_k"]
+    options: Options
+    context: Any
+    """The model's."""
+    setting: Any
+    """The objective's."""
+    given: Float[Array, "2 k parameters"]
+    """The starts that need no search: the one component, and `init`."""
+
+
+class Progress(NamedTuple):
+    """Where each order stands between two stages."""
+
+    fits: Iterate
+    guarded: Bool[Array, " orders"]
+    converged: Bool[Array, " orders"]
+    needs_precision: Bool[Array, ""]
+
+
+class Target(NamedTuple):
+    """What one fit is evaluated on."""
+
+    model: Model
+    problem: Problem
+    visits: tuple[tuple[Data, Pass], ...]
+    level: Any
+    """Which of `visits`. It is the same across a batch, so only that one is computed."""
+    under: Conditions
+
+    def over_data(self, function: Callable[[Data, Conditions], Result]) -> Result:
+        """Only `function` is compiled for each level; the solver round it is compiled once."""
+
+        def on(data: Data, visit: Pass) -> Result:
+            visit = self.under.visit._replace(tile=visit.tile, entropy=visit.entropy)
+            return varying_like(data.values, function(data, self.under._replace(visit=visit)))
+
+        return lax.switch(self.level, [functools.partial(on, *each) for each in self.visits])
+
+    def in_one_piece(self) -> "Target":
+        """The last level, with no tiles and no GPU kernel, so that it can be differentiated."""
+        data, visit = self.visits[-1]
+        under = self.under._replace(visit=self.under.visit._replace(layout="xla"))
+        return self._replace(visits=((data, visit._replace(tile=None)),), level=0, under=under)
+
+
+class Objective(abc.ABC):
+    """What an estimator maximises. Hashable, like a solver.
+
+    Attributes:
+        is_likelihood: if not, it needs no guard, and has maxima of its own to be searched for.
+        least_rows: a component whose weight is worth fewer is redundant.
+        node_share: if given, the share of the tolerance to converge to on nodes.
+    """
+
+    is_likelihood: ClassVar[bool] = False
+    least_rows: ClassVar[float] = 0.0
+    node_share: ClassVar[float | None] = None
+
+    def setting(self, given: Any, data: Data, units: Units) -> Any:
+        """`Options.setting` for this standardised data set."""
+        return None
+
+    @abc.abstractmethod
+    def evaluate(self, theta: Theta, target: Target, gradient: bool) -> Evaluation:
+        """A row of theta has a component's log weight, its gate slopes, and its free parameters."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """All that is static in a search. Every order is padded to `max_k` components.
+
+    Attributes:
+        init_k: the order that starts from `init`, or 0.
+        init_alone: whether that start has no rivals.
+        layouts: of the pass, for the starts and for convergence.
+        dtypes: the precisions of the same two.
+    """
+
+    family: Family
+    model: Model
+    objective: Objective
+    solver: Solver
+    min_k: int
+    max_k: int
+    starts: int
+    init_k: int
+    init_alone: bool
+    backend: Backend
+    layouts: tuple[Layout, Layout]
+    dtypes: tuple[Any, Any]
+
+    @property
+    def orders(self) -> Int[np.ndarray, " max_k"]:
+        return np.arange(1, self.max_k + 1, dtype=np.int32)
+
+    @property
+    def mixing(self) -> int:
+        """The leading columns of theta, which set the weights."""
+        return 1 + self.model.form.widths[2]
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """One solver on one objective, taken through some of a problem's levels in turn."""
+
+    search: Search
+    objective: Objective
+    solver: Solver
+    levels: tuple[int, ...]
+    smoothing: tuple[float, ...]
+    layout: Layout
+    is_wide: bool = False
+    """Whether even a CPU takes its fits side by side: they are short, and cheap to pad."""
+    entropy: bool = False
+
+    def thinning(self, problem: Problem, turn: Any) -> Float[Array, ""]:
+        return jnp.stack([problem.levels[level].thinning for level in self.levels])[turn]
+
+    def strength(self, problem: Problem, turn: Any) -> Float[Array, ""]:
+        """That of the guard, in the weights of the level."""
+        rows = self.search.model.strength * self.objective.is_likelihood
+        return rows * self.thinning(problem, turn)
+
+    def target(self, problem: Problem, turn: Any, order: Any, guarded: Any) -> Target:
+        search, distinct = self.search, sorted(set(self.levels))
+        last = len(problem.levels) - 1
+        visits = tuple(
+            (data, Pass(tile=search.backend.tile(data, self.is_wide), entropy=is_rows))
+            for level in distinct
+            for data, is_rows in [(problem.levels[level], self.entropy and level == last)]
+        )
+        strength = jnp.where(guarded & search.model.has_penalty, self.strength(problem, turn), 0)
+        smoothing = jnp.asarray(self.smoothing, problem.n.dtype)[turn]
+        visit = Pass(self.layout, smoothing=smoothing)
+        under = Conditions(search.orders <= order, strength, problem.context, visit)
+        level = jnp.asarray([distinct.index(level) for level in self.levels], jnp.int32)[turn]
+        return Target(search.model, problem, visits, level, under)
+
+    def solve(
+        self, problem: Problem, turn: Any, order: Any, guarded: Any, theta: Theta, goal: Goal
+    ) -> Iterate:
+        target = self.target(problem, turn, order, guarded)
+
+        def evaluate(theta: Theta, active: Bool[Array, ""]) -> Evaluation:
+            under = target.under._replace(visit=target.under.visit._replace(active=active))
+            needed = self.solver.needs_gradient
+            return self.objective.evaluate(theta, target._replace(under=under), needed)
+
+        return solve(self.solver, evaluate, theta, goal)

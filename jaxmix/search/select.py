@@ -1,0 +1,85 @@
+"""The whole search: its stages, and their order."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jaxmix.observations import Data
+from jaxmix.search import coreset
+from jaxmix.search.convergence import converge
+from jaxmix.search.likelihood import Likelihood
+from jaxmix.search.multistart import multistart
+from jaxmix.search.preparation import Origin, prepare
+from jaxmix.search.problem import Options, Problem, Search, Stage
+from jaxmix.search.settings import CONVERGENCE, CORESETS, ROUNDS
+from jaxmix.search.solution import Solution, report
+from jaxmix.solvers.squarem import Squarem
+from jaxmix.tracing import cast
+
+Call = Callable[..., Any]
+"""(function, its static first argument, its arrays) -> the function's result."""
+
+
+def _directly(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def run(search: Search, data: Data, options: Options, call: Call = _directly) -> Solution:
+    """Fit every order to one data set, which is as `ordering.in_order` leaves it.
+
+    The host passes a `call` that compiles each stage apart, and maps it over a batch.
+    """
+    origin, rough, problem = call(_prepare, search, data, options)
+    first, *others = _multistarts(search, len(data))
+    progress = call(multistart, first, rough, None)
+    for stage in others:
+        progress = call(multistart, stage, problem, progress)
+    for stage in _convergences(search, len(data)):
+        progress = call(converge, stage, problem, progress)
+    return call(report, search, origin, progress)
+
+
+def _prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Problem, Problem]:
+    """The problem in the precision of the starts, with only their levels, and in the final one."""
+    origin, problem = prepare(search, data, options)
+    levels = problem.levels[: len(_multistarts(search, len(data))[0].levels)]
+    rough = cast(problem._replace(levels=levels), search.dtypes[0])
+    return origin, rough, cast(problem, search.dtypes[1])
+
+
+def _multistarts(search: Search, capacity: int) -> list[Stage]:
+    """EM's rounds, and then those of any other objective, which start from EM's winners."""
+    model, sizes = search.model, coreset.sizes(search.model, capacity, search.max_k)
+    is_thin = model.coreset == "subsample" and capacity > CORESETS.least_thinning * sizes[0]
+    is_alone = search.init_alone and search.min_k == search.max_k
+    levels = (0, 1) if is_thin and not is_alone else (0,)
+    smoothing, is_wide = (ROUNDS.smoothing,) * len(levels), model.coreset is not None
+    stages = [Stage(search, Likelihood(), Squarem(), levels, smoothing, search.layouts[0], is_wide)]
+    if not search.objective.is_likelihood:
+        own = search.objective, search.solver, (min(1, len(sizes) - 1),), smoothing[:1]
+        stages.append(Stage(search, *own, search.layouts[1]))
+    return stages
+
+
+def _convergences(search: Search, capacity: int) -> list[Stage]:
+    """A cusp stays smoothed until the last level, where only EM can finish on it."""
+    sizes, is_em = coreset.sizes(search.model, capacity, search.max_k), search.solver == Squarem()
+    last = len(sizes) - 1
+    # A user's optimiser was promised the likelihood itself, on all the rows.
+    on_rows = search.objective.is_likelihood and not is_em
+    levels = tuple(range(last if on_rows else min(1, last), last + 1))
+    smoothing = tuple(
+        min(CONVERGENCE.smoothing, (CONVERGENCE.smoothed_points / sizes[level]) ** 2)
+        for level in levels
+    )
+
+    def stage(solver: Any, levels: tuple[int, ...], smoothing: tuple[float, ...]) -> Stage:
+        layout = search.layouts[1]
+        return Stage(search, search.objective, solver, levels, smoothing, layout, entropy=True)
+
+    if not search.model.has_cusp:
+        return [stage(search.solver, levels, smoothing)]
+    if not is_em:
+        return [stage(search.solver, levels, smoothing), stage(Squarem(), (last,), (0.0,))]
+    if search.model.coreset == "nodes":  # The nodes have done what the smoothed rows would.
+        levels, smoothing = levels[:-1], smoothing[:-1]
+    return [stage(search.solver, (*levels, last), (*smoothing, 0.0))]

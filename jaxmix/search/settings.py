@@ -1,0 +1,114 @@
+"""Every tuned number of the search, with its reason. A solver's own are fields of its class."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Coresets:
+    nodes_per_ten_orders: int = 64
+    """For starts in one column. Three groups a component show where the components are."""
+    fine_nodes_per_root_row: float = 2
+    """The quadrature's error then stays below the tolerance, so that the rows take one pass."""
+    rows_per_coefficient: int = 12
+    """For starts in several columns: a covariance from fewer rows a column is mostly noise."""
+    growth: int = 8
+    """Each subsample is this many times the last, so all of them cost a fraction of the rows."""
+    least_thinning: int = 4
+    """A subsample of more than this share of the rows saves less than it adds."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Starts:
+    count: int = 8
+    """For one order in one round, unless the user says."""
+    per_merge: int = 4
+    """One start in this many merges two components of the order above. Splits do most work."""
+    per_partition: int = 4
+    """And as many are partitions by k-means, which owe nothing to the other orders' mistakes."""
+    k_means_steps: int = 6
+    """Enough to move a centre from one cluster to the next."""
+    centres: int = 24
+    """The rows that are tried as the centre of a new component: under half of the coarse nodes."""
+    centres_per_order: int = 3
+    """With many orders, each component still has a centre at each of the shares below."""
+    local_features: int = 2
+    """With more, fewer centres are tried: in many dimensions, no row has near neighbours."""
+    neighbourhoods: tuple[float, ...] = (1 / 3, 1 / 9, 1 / 27)
+    """The shares of its parent that such a component takes: a shoulder, a tail, a tight bump."""
+    halving_priority: float = 2
+    """Cutting a component in two finds most clusters, so it gets twice the starts of each share."""
+    two_means_steps: int = 4
+    """For that cut. It only has to be on the right side of a gap."""
+    weight_steps: int = 3
+    """Of EM for a candidate's weight, without which one in a dense place always looks bad."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Rounds:
+    first_steps: int = 8
+    """For an order's first starts. SQUAREM can keep its points at steps 2, 3, 5, 6, 8, 9, 11, …"""
+    brief_steps: int = 5
+    """For an order far past the leader, and on a second level, whose steps are dear."""
+    later_steps: int = 11
+    """A rival needs longer, since the incumbent has a head start."""
+    slow_steps: int = 40
+    """For solvers without a closed-form step, which learn their curvature on the way."""
+    tol: float = 0.5
+    """A start stops early once its rank can hardly change."""
+    worthwhile_gain: float = 1.0
+    """A smaller gain is the same maximum, so it sends no neighbouring order into another round."""
+    most: int = 4
+    """For one order on one level."""
+    smoothing: float = 1e-2
+    """Of a cusp, in squared scales: enough that a location is not caught on a coarse node."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Guard:
+    weight_prior: float = 0.4
+    """× strength · log weight: without it a component escapes the penalty by vanishing."""
+    gate_ridge: float = 1e-3
+    """The precision of a prior on standardised gate slopes: it keeps separable ones finite."""
+    few: float = 4
+    """Below this many times the strength, a narrow component is as likely chance as real."""
+    handicap: float = 2
+    """× strength × its narrowness: about what the best chance cluster of that size gains."""
+    spike: float = 4 / 3
+    """Below this many times the strength, a component is fitting its points exactly."""
+    small: float = 10
+    """Below this many times the strength, it has collapsed if it shrank by `small_shrinkage`."""
+    small_shrinkage: float = 3
+    """The guard widens a real component by much less."""
+    shrinkage: float = 1e3
+    """A component of any size that shrinks so far has found a block of ties."""
+    empty: float = 0.01
+    """A component with fewer rows than this adds nothing to the likelihood."""
+    real: float = 3
+    """Above this many times the strength, a narrow component is worth more precision."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Convergence:
+    tol: float = 1e-3
+    """In log-likelihood: far below any difference that a criterion or a test reads."""
+    shares_of_gap: tuple[float, ...] = (0, 0.05, 0.3)
+    """What the leader in BIC and the orders after it may leave ungained, of their gap to it."""
+    little_data: float = 500
+    """Below this n, BIC often stops short of the true order, so one more order counts as level."""
+    ample_data: float = 1000
+    """Below this n the shares shrink in proportion, since surplus components gain erratically."""
+    node_shares: tuple[float, float] = (0.1, 0.5)
+    """Of a leading and a trailing order's tolerance: steps on nodes spare dearer ones on rows."""
+    smoothing: float = 1e-3
+    """Of a cusp, in squared scales, at most."""
+    smoothed_points: float = 8
+    """With more points, it hides only the gaps between this many of them."""
+
+
+CORESETS, STARTS, ROUNDS, GUARD, CONVERGENCE = (
+    Coresets(),
+    Starts(),
+    Rounds(),
+    Guard(),
+    Convergence(),
+)

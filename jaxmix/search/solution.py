@@ -1,0 +1,152 @@
+"""What a search returns, in the terms of the data."""
+
+import enum
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxmix.families.model import Named
+from jaxmix.mixture import Mixture
+from jaxmix.search import degeneracy, gating
+from jaxmix.search.preparation import Origin, rescaled
+from jaxmix.search.problem import Progress, Search
+from jaxmix.solvers.loop import Iterate
+from jaxmix.tracing import cast
+
+
+class Status(enum.StrEnum):
+    """How a fit ended. The first four have a mixture."""
+
+    CONVERGED = "converged"
+    GUARDED = "guarded"
+    """The plain likelihood would collapse a component, so this is the penalised fit."""
+    REDUNDANT = "redundant"
+    """A component is empty, or repeats another: the order below fits as well."""
+    MAX_ITER = "max_iter"
+    INFEASIBLE = "infeasible"
+    """The data set has too few rows for this order."""
+    INVALID = "invalid"
+    """The data set cannot be fitted at all."""
+    FAILED = "failed"
+    """No start reached a finite likelihood."""
+
+    @property
+    def code(self) -> int:
+        """What stands for it in an array. Files hold the name, so this may change."""
+        return list(Status).index(self)
+
+    @staticmethod
+    def names(codes: Any) -> np.ndarray:
+        """Those of an array of codes."""
+        return np.array([status.value for status in Status])[np.asarray(codes)]
+
+
+class Solution(NamedTuple):
+    """One fit; or with leading axes, those of several orders and data sets.
+
+    Attributes:
+        mixture: its components are sorted by location. Past the fit's own order, they have no
+            weight. Without a fit, its parameters are NaN, as are `log_likelihood` and `entropy`.
+        status: a `Status.code`.
+        n: the total weight of the rows that were fitted.
+        needs_precision: a component is too narrow, for its distance from the centre of the data,
+            to be found reliably. Fit that data set again in float64, with `layout="xla"`.
+    """
+
+    mixture: Any
+    log_likelihood: Any
+    entropy: Any
+    status: Any
+    n_iter: Any
+    n: Any
+    needs_precision: Any
+
+    @property
+    def converged(self) -> Any:
+        return self.status == Status.CONVERGED.code
+
+
+def report(search: Search, origin: Origin, progress: Progress) -> Solution:
+    orders, n = search.orders[search.min_k - 1 :], origin.n
+    live, fits = orders[:, None] >= search.orders, cast(progress.fits, n.dtype)
+    exists = jnp.isfinite(fits.objective) & jnp.isfinite(fits.log_likelihood)
+    least_mass = 0 if origin.box.min_weight is None else origin.box.min_weight * n
+    fits, repeats = _no_worse_than_below(fits, exists, orders, least_mass)
+    named = jax.vmap(lambda *fit: described(search, origin, *fit))(fits, live)
+
+    is_idle = (live & (named["weights"] * n < search.objective.least_rows)).any(1)
+    conditions = {
+        Status.INVALID: jnp.broadcast_to(~origin.is_valid, orders.shape),
+        Status.INFEASIBLE: ~origin.feasible[search.min_k - 1 :],
+        Status.FAILED: ~exists,
+        Status.REDUNDANT: repeats | is_idle | degeneracy.has_empty(fits.mass, live),
+        Status.MAX_ITER: ~progress.converged,
+        Status.GUARDED: progress.guarded,
+    }
+    status = jnp.full(orders.shape, Status.CONVERGED.code, jnp.int8)
+    for name, applies in reversed(conditions.items()):
+        status = jnp.where(applies, name.code, status)
+    values = named, fits.log_likelihood - origin.log_jacobian, fits.entropy
+    named, *totals = jax.tree.map(lambda leaf: jnp.where(exists, leaf.T, jnp.nan).T, values)
+    each = (jnp.broadcast_to(value, orders.shape) for value in (n, progress.needs_precision))
+    return Solution(
+        Mixture.unchecked(search.family, named), *totals, status, fits.steps * exists, *each
+    )
+
+
+def described(
+    search: Search, origin: Origin, fit: Iterate, live: Bool[Array, " k"], sort: bool = True
+) -> Named:
+    """A Mixture's parameters. Padding copies the first component, with no weight."""
+    theta, mass = rescaled(search, fit.theta, origin.units), fit.mass
+    if sort:
+        source = _sorted(lax.stop_gradient(theta[:, search.mixing :]), live)
+        theta, mass = theta[source], mass[source]
+    logits, free = jnp.split(theta, [search.mixing], axis=1)
+    named = search.model.named(free, origin.box)
+    if search.mixing == 1:
+        return named | {"weights": jnp.exp(gating.mixing(logits, live).log_weight)}
+    gate = (logits - logits[0]).at[:, 0].add(jnp.where(live, 0, gating.ABSENT))
+    return named | {"weights": live * mass / (live * mass).sum(), "gate": gate}
+
+
+def _sorted(keys: Float[Array, "k keys"], live: Bool[Array, " k"]) -> Array:
+    """An index that sorts the live components by their keys, first key first."""
+    components = np.arange(len(keys))
+    keys = jnp.column_stack([keys, components.astype(keys.dtype)])
+    column = jnp.arange(keys.shape[1])
+    first_less, first_more = (
+        jnp.where(differs, column, len(column)).min(-1)
+        for differs in (keys < keys[:, None], keys > keys[:, None])
+    )
+    place = ((first_less < first_more) & live).sum(1)
+    return ((place == components[:, None] * live[:, None]) & live).argmax(1)
+
+
+def _no_worse_than_below(
+    fits: Iterate, exists: Bool[Array, " orders"], orders: np.ndarray, least_mass: Any
+) -> tuple[Iterate, Bool[Array, " orders"]]:
+    """An order that fits worse than a lower one becomes that fit, with its heaviest component
+    shared among copies.
+    """
+    own, components = np.arange(len(orders)), np.arange(orders[-1])
+    values = jnp.where(exists, fits.log_likelihood, -jnp.inf)
+    best = jnp.where(own <= own[:, None], values, -jnp.inf).argmax(1)
+    copies = (own - best + 1).astype(values.dtype)
+    repeats = exists & (values < values[best]) & (fits.mass.max(1)[best] >= copies * least_mass)
+    source, copies = jnp.where(repeats, best, own), jnp.where(repeats, copies, 1)
+    theta, mass = fits.theta[source], fits.mass[source]
+    heaviest = mass.argmax(1, keepdims=True)
+    is_added = (components >= (orders[0] + source)[:, None]) & (components < orders[:, None])
+    index = jnp.where(is_added, heaviest, components)
+    parts = jnp.where(index == heaviest, copies[:, None], 1)
+    return fits._replace(
+        theta=theta[own[:, None], index].at[..., 0].add(-jnp.log(parts)),
+        log_likelihood=fits.log_likelihood[source],
+        entropy=fits.entropy[source] + mass.max(1) * jnp.log(copies),
+        mass=mass[own[:, None], index] / parts,
+    ), repeats

@@ -1,0 +1,1 @@
+"""One loop that maximises an objective, and the solvers that supply its steps."""

@@ -1,0 +1,96 @@
+"""The one loop. It is written for one fit, with one evaluation an iteration; `vmap` batches it."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxmix.tracing import varying_like
+
+Theta = Float[Array, "k parameters"]
+
+_HOPELESS_STEPS = 3
+"""By this step every solver has evaluated a feasible point, if its start leads to one."""
+
+
+class Iterate(NamedTuple):
+    """A point and what is known of it. A solver holds, and returns, the best that it has seen."""
+
+    theta: Any
+    objective: Any
+    log_likelihood: Any
+    entropy: Any
+    mass: Any
+    """Each component's expected count of rows."""
+    remaining: Any = jnp.inf
+    """An estimate of the objective that is still to be gained."""
+    steps: Any = 0
+
+    @staticmethod
+    def unevaluated(theta: Float[Array, "*fits k parameters"]) -> "Iterate":
+        zero = jnp.zeros_like(theta[..., 0, 0])
+        known = zero - jnp.inf, zero + jnp.nan, zero, jnp.zeros_like(theta[..., 0])
+        return Iterate(theta, *known, zero + jnp.inf, zero.astype(jnp.int32))
+
+
+class Evaluation(NamedTuple):
+    """What one pass over the data finds. A solver reads the fields that it needs."""
+
+    here: Iterate
+    proposal: Theta
+    """A feasible point, uphill. A maximum is its own proposal."""
+    metric: Theta
+    """The diagonal of the information: a move δ is worth about ½ Σ metric · δ²."""
+    gradient: Any = None
+    project: Any = None
+    """A function onto the constraints."""
+    box: Any = None
+    """The constraints as (2, k, parameters): low and high."""
+    reach: Any = None
+    """The longest move to trust in each parameter."""
+
+
+class Goal(NamedTuple):
+    """When to stop: once `remaining` is below `tol`, or after `budget` steps."""
+
+    tol: Any
+    budget: Any
+    feasible: Any = True
+    """If the start may break a constraint, it is stepped from but never returned."""
+
+
+Evaluate = Callable[[Theta, Bool[Array, ""]], Evaluation]
+"""(theta, whether the fit is still running) -> evaluation. A GPU kernel skips fits that are not."""
+
+
+class Solver(abc.ABC):
+    """Hashable, so that a compiled program can be found by its solver."""
+
+    needs_gradient: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def init(self, evaluate: Evaluate, theta: Theta, goal: Goal) -> Any:
+        """The solver's own state."""
+
+    @abc.abstractmethod
+    def step(
+        self, evaluate: Evaluate, best: Iterate, state: Any, goal: Goal
+    ) -> tuple[Iterate, Any]:
+        """The best point so far with its `remaining`, and the next state."""
+
+
+def is_running(best: Iterate, goal: Goal) -> Bool[Array, ""]:
+    is_hopeless = (best.steps >= _HOPELESS_STEPS) & ~(best.objective > -jnp.inf)
+    return (best.steps < goal.budget) & ~(best.remaining < goal.tol) & ~is_hopeless
+
+
+def solve(solver: Solver, evaluate: Evaluate, theta: Theta, goal: Goal) -> Iterate:
+    def iterate(carry: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
+        best, state = solver.step(evaluate, *carry, goal)
+        return best._replace(steps=carry[0].steps + 1), state
+
+    start = varying_like(theta, (Iterate.unevaluated(theta), solver.init(evaluate, theta, goal)))
+    return lax.while_loop(lambda carry: is_running(carry[0], goal), iterate, start)[0]

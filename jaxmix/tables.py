@@ -1,0 +1,81 @@
+"""Arrays, lists, Series and DataFrames as float64 columns, or an error that names the cause."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxmix.observations import Names
+
+MAX_COLUMNS = 256
+MAX_CELLS = 2**30
+
+
+class DataError(ValueError):
+    """The data cannot be fitted. In a batch, it becomes that data set's status and reason."""
+
+
+def as_table(x: Any, role: str, wanted: Names = None) -> tuple[Float[np.ndarray, "n p"], Names]:
+    """`x` as rows × columns, and its column names. A DataFrame gives just the `wanted` columns."""
+    if hasattr(x, "columns"):
+        return _frame_table(x, role, wanted)
+    name = getattr(x, "name", None)
+    names = (name,) if isinstance(name, str) and name else None
+    table = _numbers(x, f"column {name!r}" if names else role)
+    if table.ndim not in (1, 2):
+        raise DataError(
+            f"Give {role} the shape (n,) or (n, p), not {table.shape}. "
+            "For several data sets, use select_many or fit_many."
+        )
+    return (table[:, None] if table.ndim == 1 else table), names
+
+
+def _frame_table(frame: Any, role: str, wanted: Names) -> tuple[np.ndarray, Names]:
+    labels = {str(label): label for label in frame.columns}
+    if len(labels) < len(frame.columns):
+        raise DataError(f"Two columns of {role} have the same name; rename one.")
+    if absent := [name for name in wanted or () if name not in labels]:
+        raise DataError(
+            f"The model needs the columns {absent}, but {role} has only {list(labels)}."
+        )
+    names = wanted or tuple(labels)
+    if not names:
+        raise DataError(f"There are no columns in {role}.")
+    columns = [_numbers(frame[labels[name]], f"column {name!r}") for name in names]
+    return np.stack(columns).T, names
+
+
+def _numbers(x: Any, what: str) -> np.ndarray:
+    if isinstance(x, np.ma.MaskedArray):
+        x = np.ma.filled(x.astype(float), np.nan)
+    advice = "Leave it out, or convert it to numbers."
+    if not isinstance(x, np.ndarray) and "categor" in str(getattr(x, "dtype", "")).lower():
+        raise DataError(f"There are categories in {what}. {advice}")
+    try:
+        array = np.asarray(x)
+    except ValueError as error:
+        raise DataError(
+            f"The rows of {what} differ in length. For several data sets, use select_many."
+        ) from error
+    if array.ndim == 2 and array.shape[1] > MAX_COLUMNS:
+        raise DataError(
+            f"There are {array.shape[1]} columns in {what}, and the limit is {MAX_COLUMNS}. "
+            "Rows must be observations: transpose it, or use select_many for several data sets."
+        )
+    if array.size > MAX_CELLS:
+        raise DataError(f"There are {array.size:,} cells in {what}; the limit is {MAX_CELLS:,}.")
+    if array.dtype.kind in "fiub":
+        return array.astype(np.float64, copy=False)
+    if array.dtype.kind not in "OUS":
+        raise DataError(f"There are {array.dtype} values in {what}, not real numbers. {advice}")
+    cells = np.asarray(x, object)
+    numbers = np.full(cells.shape, np.nan)
+    for place, cell in np.ndenumerate(cells):
+        if hasattr(cell, "__float__") and not isinstance(cell, str | bytes):
+            numbers[place] = cell
+        elif cell is not None and type(cell).__name__ != "NAType":
+            where = "".join(
+                f", {axis} {i}" for axis, i in zip(("row", "column"), place, strict=False)
+            )
+            raise DataError(f"Found {cell!r:.60} in {what}{where}, which is not a number. {advice}")
+    return numbers

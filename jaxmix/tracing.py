@@ -1,0 +1,63 @@
+"""Helpers for code that must run under any of a caller's transformations."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool
+
+Tree = TypeVar("Tree")
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def namespace(tree: Any) -> Any:
+    """`jax.numpy` if any leaf is a JAX array, and otherwise NumPy."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)) else np
+
+
+def cast(tree: Tree, dtype: Any) -> Tree:
+    """With every floating leaf in this precision."""
+    return jax.tree.map(
+        lambda leaf: leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf, tree
+    )
+
+
+def where(condition: Bool[Array, " *lead"], yes: Tree, no: Tree) -> Tree:
+    """Leaf by leaf, with the condition on the leading axes."""
+
+    def choose(a: Any, b: Any) -> Array:
+        trailing = range(condition.ndim, jnp.ndim(a))
+        return jnp.where(lax.expand_dims(condition, trailing), a, b)
+
+    return jax.tree.map(choose, yes, no)
+
+
+def varying_like(reference: Array, tree: Tree) -> Tree:
+    """`tree`, typed to vary over the same `shard_map` axes as `reference`, as the initial state
+    of a loop must be. XLA removes the selections that do this.
+    """
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return tree
+    return where(reference.ravel()[0] == 0, tree, tree)
+
+
+@jax.custom_batching.custom_vmap
+def any_in_batch(flag: Bool[Array, ""]) -> Bool[Array, ""]:
+    """One flag for a whole `vmap`, so that a `cond` on it runs one branch instead of both."""
+    return flag
+
+
+@any_in_batch.def_vmap
+def _any_of_axis(size: int, is_batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return any_in_batch(flags.any()), False
+
+
+def repeat(times: int, function: Callable[[Tree], Tree], state: Tree) -> Tree:
+    """`function` applied so many times, and compiled once."""
+    return lax.scan(lambda state, _: (function(state), None), state, length=times)[0]
