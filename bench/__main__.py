@@ -6,8 +6,8 @@ import sys
 
 from bench import matrix, processes
 
-_CPU_PARTS = "startup", "methods", "pseudo", "bootstrap", "passes"
-_GPU_PARTS = ("passes",)
+_CPU_PARTS = "startup", "methods", "pseudo", "bootstrap", "passes", "transfers"
+_GPU_PARTS = "passes", "transfers"
 
 if __name__ == "__main__":
     parts = "matrix, defaults, studies, " + ", ".join(_CPU_PARTS)

@@ -201,6 +201,9 @@ def maximise(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _run(search: Search, data: Data, options: Options) -> Solution:
+    if data.weight is not None:  # A bad weight makes the data set invalid, as an infinity does.
+        is_sound = ((data.weight >= 0) & (data.weight < jnp.inf)).all()
+        data = data.replace(values=jnp.where(is_sound, data.values, jnp.inf))
     return run(search, in_order(data, padded(len(data))), options)
 
 

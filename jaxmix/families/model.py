@@ -14,7 +14,7 @@ from jaxmix_kernels import Layout
 Named = dict[str, Any]
 """A Mixture's parameters by name, each with the components on its first axis."""
 Free = Float[Array, "k size"]
-"""A row of numbers for each component, in which any real values are valid."""
+"""A row of numbers for each component, in which any real values give a density."""
 
 
 class Form(NamedTuple):
@@ -118,6 +118,11 @@ class Model(abc.ABC):
     @property
     def has_penalty(self) -> bool:
         """Whether the M-step applies the guard. If not, a spike is known by its few rows alone."""
+        return False
+
+    @property
+    def has_constraints(self) -> bool:
+        """Whether some rows of free parameters are not allowed, so that a start may break them."""
         return False
 
     @property

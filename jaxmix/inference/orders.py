@@ -75,7 +75,11 @@ def bootstrap_orders(
     """
     source = sampler(selection.best, method, entropy_of(replicates, seed))
     plan, orders = source_of(selection.best).plan, selection.orders
-    plans = [dataclasses.replace(plan, family=family) for family in selection.candidates]
+    # In a resample, a row has one more copy of itself on average.
+    repeats = 2 if method == "nonparametric" else 1
+    plans = [
+        dataclasses.replace(plan, family=family, repeats=repeats) for family in selection.candidates
+    ]
     counts = {family: np.zeros_like(orders) for family in selection.candidates}
     statuses = []
     for tables in batches(source, replicates, *plans):

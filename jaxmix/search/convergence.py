@@ -102,7 +102,9 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     collapsed = state.pending & ~state.guarded & ~is_thinned & (orders > 1)
     if stage.objective.is_likelihood and search.model.strength:
         live = orders[:, None] >= search.orders
-        collapsed &= degeneracy.has_collapsed(search, state.anchor, after, live)
+        collapsed &= degeneracy.has_collapsed(
+            search, state.anchor, after, live, stage.strength(problem, turn)
+        )
     else:
         collapsed &= False
     fits = where(collapsed, state.anchor, where(state.pending, after, before))

@@ -10,7 +10,6 @@ from jaxtyping import Array, Bool, Float
 
 from jaxmix.families.model import Model
 from jaxmix.observations import Data
-from jaxmix.search.gating import TINY_MASS
 from jaxmix.search.settings import CORESETS
 
 
@@ -61,7 +60,7 @@ def nodes(data: Data, coarse: int, fine: int) -> tuple[Data, Data]:
         ).T
 
     count, first, distinct = totals(data.weight, data.weight * x, is_new)
-    mean = first / (count + TINY_MASS**3)
+    mean = _ratio(first, count)
     deviation = x - mean.at[group].get(mode="clip")
     second, third = totals(data.weight * deviation**2, data.weight * deviation**3)
 
@@ -70,15 +69,15 @@ def nodes(data: Data, coarse: int, fine: int) -> tuple[Data, Data]:
             return terms.reshape(-1, runs).sum(1)
 
         total = pooled(count)
-        per_row = 1 / (total + TINY_MASS**3)
+        per_row = _ratio(1, total)
         centre = pooled(first) * per_row
         off = mean - centre.repeat(runs)
         variance = pooled(second + count * off**2) * per_row
         skew = pooled(third + 3 * second * off + count * off**3) * per_row
-        lean = skew / (2 * variance + TINY_MASS**3)
+        lean = _ratio(skew, 2 * variance)
         reach, side = jnp.sqrt(variance + lean**2), np.array([-1, 1], x.dtype)
         values = (centre + lean)[:, None] + side * reach[:, None]
-        weight = total[:, None] * (1 - side * (lean / (reach + TINY_MASS**3))[:, None]).clip(0) / 2
+        weight = total[:, None] * (1 - side * _ratio(lean, reach)[:, None]).clip(0) / 2
         grain = jnp.where(pooled(distinct) > 2, variance, 0).repeat(2)
         return Data(
             values.reshape(1, -1), data.widths, weight.ravel(), grain=grain, thinning=data.thinning
@@ -118,6 +117,11 @@ def subsample(data: Data, size: int) -> Data:
         used=None if data.used is None else jnp.minimum(rows, size),
         thinning=jnp.maximum(rows.astype(weight.dtype) / size, 1),
     )
+
+
+def _ratio(top: Array | int, bottom: Array) -> Array:
+    """0 for an empty group, or one of a single value."""
+    return jnp.where(bottom > 0, top / bottom, 0)
 
 
 def _rounded(size: float, step: int) -> int:

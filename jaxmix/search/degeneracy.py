@@ -45,10 +45,10 @@ def has_spike(mass: Components, live: Any, strength: Any) -> Bool[Array, " *fits
 
 
 def has_collapsed(
-    search: Search, before: Iterate, after: Iterate, live: Any
+    search: Search, before: Iterate, after: Iterate, live: Any, strength: Any
 ) -> Bool[Array, " fits"]:
     """Whether a component shrank onto a few rows, or onto ties, once the guard was lifted."""
-    mass, strength = after.mass, search.model.strength
+    mass = after.mass
     if not search.model.has_penalty:  # Nothing held it back before, so it must also have gained.
         gain = after.log_likelihood - before.log_likelihood
         return has_spike(mass, live, strength) & (gain > 1)

@@ -38,6 +38,8 @@ class Plan:
     layout: Layout | None = None
     memory: float | None = None
     progress: bool = True
+    repeats: float = 1.0
+    """How many copies of itself a row has by chance, as in a resample. The guard allows for it."""
 
     def __post_init__(self) -> None:
         require_instance("family", self.family, Family, "jm.Gaussian()")
@@ -130,14 +132,10 @@ class Plan:
             self.n_parameters(widths, np.arange(1, self.max_k + 1)),
             None if self.init is None else self.init.parameters,
             estimator.setting,
+            self.repeats,
         )
         tol, *rest = jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, dtype), floats)
         return Options(self._words, tol, np.int32(estimator.max_iter), *rest)
-
-    def options(self) -> dict[str, Any]:
-        """The keywords that repeat this plan in `select` or `fit`, less the orders."""
-        names = {field.name for field in dataclasses.fields(self)} - {"min_k", "max_k"}
-        return {name: getattr(self, name) for name in names}
 
     @functools.cached_property
     def _words(self) -> Any:

@@ -37,6 +37,7 @@ class Options(NamedTuple):
     init: Named | None
     setting: Any
     """The estimator's own, such as a bandwidth."""
+    repeats: Any
 
 
 class Problem(NamedTuple):
@@ -166,7 +167,7 @@ class Stage:
     def strength(self, problem: Problem, turn: Any) -> Float[Array, ""]:
         """That of the guard, in the weights of the level."""
         rows = self.search.model.strength * self.objective.is_likelihood
-        return rows * self.thinning(problem, turn)
+        return rows * problem.options.repeats * self.thinning(problem, turn)
 
     def target(self, problem: Problem, turn: Any, order: Any, guarded: Any) -> Target:
         search, distinct = self.search, sorted(set(self.levels))
@@ -193,4 +194,6 @@ class Stage:
             needed = self.solver.needs_gradient
             return self.objective.evaluate(theta, target._replace(under=under), needed)
 
+        if not self.search.model.has_constraints and problem.options.box.min_weight is None:
+            goal = goal._replace(feasible=True)
         return solve(self.solver, evaluate, theta, goal)

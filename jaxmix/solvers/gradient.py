@@ -40,7 +40,9 @@ class Optax(Solver):
 
     @functools.cached_property
     def _optimiser(self) -> optax.GradientTransformationExtraArgs:
-        return optax.with_extra_args_support(self.optimiser or optax.lbfgs())
+        return optax.with_extra_args_support(
+            self.optimiser or optax.lbfgs(linesearch=_backtracking())
+        )
 
     def init(self, evaluate: Evaluate, theta: Theta, goal: Goal) -> _State:
         first = evaluate(theta, goal.budget > 0)
@@ -86,6 +88,28 @@ class Optax(Solver):
         is_still &= best.remaining < self.horizon
         return best._replace(remaining=jnp.where(is_still, 0, best.remaining)), state._replace(
             position=position + update,
-            optimiser=varying_like(position, optimiser),
+            optimiser=optimiser,
             milestone=jnp.where(ends_window, best.objective, state.milestone),
         )
+
+
+def _backtracking(
+    armijo: float = 1e-4, halvings: int = 20
+) -> optax.GradientTransformationExtraArgs:
+    """Halves a step until it delivers a share of its promise. Optax's own line searches fail the
+    checks of `shard_map`.
+    """
+
+    def update(step: Theta, state: Any, position: Theta, **given: Any) -> tuple[Theta, Any]:
+        # Where the objective is not concave, L-BFGS may point the wrong way.
+        step = jnp.where((step * given["grad"]).sum() < 0, step, -step)
+        promise = armijo * (step * given["grad"]).sum()
+
+        def is_too_long(length: Array) -> Array:
+            reached = given["value_fn"](position + length * step)
+            return ~(reached <= given["value"] + length * promise) & (length > 0.5**halvings)
+
+        first = varying_like(promise, jnp.ones_like(promise))
+        return lax.while_loop(is_too_long, lambda length: length / 2, first) * step, state
+
+    return optax.GradientTransformationExtraArgs(optax.init_empty_state, update)

@@ -12,8 +12,8 @@ from jaxmix.tracing import varying_like
 
 Theta = Float[Array, "k parameters"]
 
-_HOPELESS_STEPS = 3
-"""By this step every solver has evaluated a feasible point, if its start leads to one."""
+_HOPELESS_STEPS = 20
+"""With no finite objective by now, a solver has halved its way back to the start for nothing."""
 
 
 class Iterate(NamedTuple):

@@ -138,7 +138,7 @@ def _cells(
         for label, estimator in by_name("estimator", options.pop("estimator", EM())).items()
         for plan in api.plans(*orders, options | {"estimator": estimator, "progress": False})
     ]
-    widths = source.widths(as_key(seed), sizes[0])
+    widths = source.widths(seed, sizes[0])
     for _, plan in plans:
         plan.model(widths)
     return [Cell(name, label, n, source, plan, widths) for label, plan in plans for n in sizes]

@@ -117,12 +117,12 @@ class Source:
         )
         return Recipe(Form(widths), n, draw, arguments, on_host)
 
-    def widths(self, key: PRNGKeyArray, n: int) -> tuple[int, ...]:
+    def widths(self, seed: Seed, n: int) -> tuple[int, ...]:
         """The numbers of columns. A sampler is tried, and must depend on its arguments alone."""
         if self.mixture is not None and not self.tables:
             return self.mixture.widths
         with in_float64():
-            once, again = (self._one(key, n) for _ in range(2))
+            once, again = (self._one(as_key(seed), n) for _ in range(2))
         widths = as_dataset(**once).widths
         if _digest(once) != _digest(again):
             raise ValueError(

@@ -81,3 +81,49 @@ def test_em_step_can_be_scanned():
     _, path = eqx.filter_jit(jax.lax.scan)(step, start, None, 20)
     assert (np.diff(path) > -1e-3).all()
     assert path[-1] > path[0] + 10
+
+
+CENTRES, MATRIX = np.array([[0.0, 1.0, 2.0], [3.0, -1.0, 0.0]]), np.eye(3) + 0.4
+
+
+def test_missing_cells_count_alike_with_and_without_jit():
+    mixture = jm.Mixture(jm.Gaussian(), [0.3, 0.7], CENTRES, covariance=MATRIX)
+    x = np.random.default_rng(2).normal(size=(300, 3))
+    x[0, 1] = x[1, :2] = x[2] = np.nan
+
+    def density(row):
+        seen = ~np.isnan(row)
+        laws = [stats.multivariate_normal(loc[seen], MATRIX[seen][:, seen]) for loc in CENTRES]
+        return mixture.weights @ [law.pdf(row[seen]) for law in laws]
+
+    expected = np.log([density(row) for row in np.delete(x, 2, 0)]).sum()
+    total = jm.core.log_likelihood
+    batched = jax.jit(jax.vmap(total, (None, 0)))(mixture, np.stack([x, np.nan_to_num(x)]))
+    found = [total(mixture, x), jax.jit(total)(mixture, x), batched[0]]
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+    eager, traced = jax.grad(total)(mixture, x).loc, jax.jit(jax.grad(total))(mixture, x).loc
+    assert np.isfinite(eager).all()
+    np.testing.assert_allclose(traced, eager, rtol=1e-4)
+
+
+def test_a_zero_weight_has_the_ratio_of_densities_as_its_gradient():
+    parameters = START | {"weights": np.array([0.0, 1.0])}
+    gradient = jax.grad(jm.core.log_likelihood)(jm.Mixture(jm.Gaussian(), **parameters), X[0])
+    each = stats.norm.pdf(X[0][:, None], START["loc"], START["scale"])
+    np.testing.assert_allclose(gradient.weights, (each / each[:, 1:]).sum(0), rtol=1e-4)
+    assert (gradient.loc[0], gradient.scale[0]) == (0, 0)
+
+
+def test_a_stack_of_mixtures_works_under_vmap():
+    each = [jm.Mixture(jm.StudentT(5), **START | {"loc": START["loc"] + i}) for i in range(3)]
+    stack, x = jax.tree.map(lambda *leaves: jnp.stack(leaves), *each), X[0]
+
+    def methods(m):
+        return m.component_log_probs(x), m.predict(x), m.mean(), m.covariance, m.quantile(0.3)
+
+    found = jax.vmap(methods)(stack)
+    expected = stats.t.logpdf(x[:, None], 5, START["loc"] + 2, START["scale"])
+    np.testing.assert_allclose(found[0][2], expected, rtol=1e-4)
+    for stacked, alone in zip(found, methods(each[2]), strict=True):
+        np.testing.assert_allclose(stacked[2], alone, rtol=1e-4)
+    assert jax.vmap(lambda m: m.sample(7, seed=0))(stack).shape == (3, 7)

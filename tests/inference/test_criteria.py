@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -183,3 +184,13 @@ def test_the_choice_of_family_and_order(criterion):
     many = jm.select_many(datasets, family=[jm.Gaussian(), jm.Laplace()], max_k=6).choose(criterion)
     assert np.mean((many.k == 2) & [family == jm.Laplace() for family in many.families]) >= 0.7
     assert [(one.family, one.k) for one in many] == list(zip(many.families, many.k, strict=True))
+
+
+@pytest.mark.parametrize("criterion", CRITERIA, ids=str)
+def test_criteria_can_be_traced(criterion):
+    def scores(n, log_likelihoods, entropies):
+        return criterion.scores(Evidence(ORDERS, DIMS, n, log_likelihoods, entropies))
+
+    evidence = with_log_likelihoods(np.where(ORDERS == 7, np.nan, LOG_LIKELIHOODS))
+    traced = jax.jit(scores)(float(N), *evidence[3:])
+    np.testing.assert_allclose(traced, criterion.scores(evidence), rtol=1e-5)

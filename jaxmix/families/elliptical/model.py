@@ -61,6 +61,10 @@ class EllipticalModel(Model):
         return True
 
     @property
+    def has_constraints(self) -> bool:
+        return True
+
+    @property
     def is_screened(self) -> bool:
         return self.guarded
 

@@ -1,0 +1,30 @@
+"""Run by test_transformations.py: the pure layer under `shard_map`, with its default checks."""
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+jax.config.update("jax_num_cpu_devices", 2)
+
+import jaxmix as jm  # noqa: E402
+from tests.engine.jobs import JOBS, PAIR, SLOW_JOBS, TRUTH  # noqa: E402
+
+
+def sharded(function):
+    mesh, split = Mesh(np.array(jax.devices("cpu")), ("sets",)), PartitionSpec("sets")
+    return jax.jit(jax.shard_map(jax.vmap(function), mesh=mesh, in_specs=split, out_specs=split))
+
+
+def of_draws(key):
+    return jm.core.select(TRUTH.sample(3000, seed=key), key=key, max_k=4).k
+
+
+for tables, options in (JOBS | SLOW_JOBS).values():
+    twice = {name: np.stack([table, table]) for name, table in tables.items()}
+    run = sharded(lambda each, own=options: jm.core.select(**each, **own, key=0, max_k=2).k)
+    assert jax.eval_shape(run, twice).shape == (2,)
+
+keys = jax.random.split(jax.random.key(0), 2)
+jax.eval_shape(sharded(lambda key: jm.core.fit(PAIR, 2, key=key)), keys)
+jax.eval_shape(sharded(lambda x: jm.core.maximise(TRUTH, x)), np.stack([PAIR, PAIR]))
+assert sharded(of_draws)(keys).tolist() == [3, 3]
