@@ -57,9 +57,9 @@ def measure(name: str, work: Callable[[], Any], sets: int) -> None:
     print(f"| {name} | {sets:,} | {up} | {down} | {spent / sets * 1e6:.1f} µs |", flush=True)
 
 
-def main(sets: int = 2048) -> None:
+def main(sets: int = 1024) -> None:
     datasets = TRUTH.sample(128 * 1000, seed=0).reshape(128, 1000)
-    result = jm.select(datasets[0], max_k=5)
+    result = jm.select(datasets[0], max_k=5, progress=False)
     print(
         "| Work (n = 1,000, k ≤ 5) | Data sets | Uploads (each set) | Downloads | Host time a set |"
     )
@@ -67,7 +67,7 @@ def main(sets: int = 2048) -> None:
     with mock.patch.object(Backend, "of", lambda device: Backend(device, False, True)):
         options: dict[str, Any] = {"max_k": 5, "memory": 2**33, "progress": False}
         measure("study", lambda: jm.study(TRUTH, 1000, sets, **options), sets)
-        measure("bootstrap", lambda: result.bootstrap(512), 512)
+        measure("bootstrap", lambda: result.bootstrap(128), 128)
         measure("select_many", lambda: jm.select_many(np.array(datasets), **options), 128)
 
 

@@ -47,7 +47,7 @@ def cholesky(matrices: Matrices, is_diagonal: bool = False) -> Matrices:
         return from_diagonal(jnp.sqrt(diagonal(matrices)))
     if p > _SPELLED_OUT:
         return jnp.linalg.cholesky(matrices)
-    root: dict[tuple[int, int], Array] = {}
+    root: dict[Any, Array] = {}
     for i, j in zip(*np.tril_indices(p), strict=True):
         rest = _sum([matrices[..., i, j], *(-root[i, m] * root[j, m] for m in range(j))])
         root[i, j] = jnp.sqrt(rest) if i == j else rest / root[j, j]
@@ -60,7 +60,7 @@ def invert_lower(lower: Matrices, is_diagonal: bool = False) -> Matrices:
     if p > _SPELLED_OUT:
         identity = jnp.broadcast_to(jnp.eye(p, dtype=lower.dtype), lower.shape)
         return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
-    inverse = {(i, i): 1 / lower[..., i, i] for i in range(p)}
+    inverse: dict[Any, Array] = {(i, i): 1 / lower[..., i, i] for i in range(p)}
     for i, j in zip(*np.tril_indices(p, -1), strict=True):
         inverse[i, j] = -inverse[i, i] * _sum(lower[..., i, m] * inverse[m, j] for m in range(j, i))
     return _lower(inverse, p)
@@ -80,7 +80,7 @@ def _sum(terms: Iterable[Any]) -> Array:
     return functools.reduce(operator.add, terms)
 
 
-def _lower(entries: dict[tuple[int, int], Array], p: int) -> Matrices:
+def _lower(entries: dict[Any, Array], p: int) -> Matrices:
     zero = jnp.zeros_like(entries[0, 0])
     flat = [entries.get((i, j), zero) for i in range(p) for j in range(p)]
     return jnp.stack(flat, axis=-1).reshape(*zero.shape, p, p)

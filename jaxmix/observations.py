@@ -57,15 +57,16 @@ class Data:
         return self.values.shape[-1]
 
     @property
-    def x(self) -> Float[Array, "n p"]:
+    def x(self) -> Any:
+        """The responses as (n, p). The next two are likewise, or None."""
         return self._table(0)
 
     @property
-    def covariates(self) -> Float[Array, "n covariates"] | None:
+    def covariates(self) -> Any:
         return self._table(1)
 
     @property
-    def concomitants(self) -> Float[Array, "n concomitants"] | None:
+    def concomitants(self) -> Any:
         return self._table(2)
 
     @property
@@ -75,7 +76,7 @@ class Data:
         return {name: table for name, table in tables.items() if table is not None}
 
     @property
-    def counts(self) -> Float[Array, " n"]:
+    def counts(self) -> Any:
         """`weight`, spelled out."""
         if self.weight is not None:
             return self.weight

@@ -1,6 +1,16 @@
+import jax
 import pytest
 
 from jaxmix.search.backend import Backend
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_programs(tmp_path_factory, worker_id):
+    """Compiling is most of a run, so its workers share what they compile."""
+    if worker_id != "master":
+        folder = tmp_path_factory.getbasetemp().parent / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
 
 
 @pytest.fixture

@@ -61,7 +61,8 @@ class Fitted:
         }
         solutions = Solution(
             Mixture.unchecked(plan.family, named),
-            *np.full((2, *lead), np.nan),
+            np.full(lead, np.nan),
+            np.full(lead, np.nan),
             np.full(lead, Status.INVALID.code, np.int8),
             *(np.zeros(lead, dtype) for dtype in (int, float, bool)),
         )

@@ -25,7 +25,7 @@ from jaxmix.search.solution import Solution
 from jaxmix.tracing import varying_like
 
 _MOST_PROGRAMS = 128
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
     "xla_backend_optimization_level": 1,
@@ -35,7 +35,7 @@ _SETS = PartitionSpec("sets")
 
 
 class _Compiled(NamedTuple):
-    executable: "Future[Callable[..., Any]]"
+    executable: "Future[Any]"
     x64: bool
     sharding: Sharding
 
@@ -54,7 +54,7 @@ class Placement:
 
     def fit(self, search: Search, data: Data, options: Options, count: int) -> Solution:
         """From NumPy to NumPy. Of the `sets` data sets in `data`, the first `count` are real."""
-        arrays = data, *self.settings(options, count)
+        arrays: Any = data, *self.settings(options, count)
         if not self.backend.in_turn or len(self.devices) > 1:  # One CPU reads them in place.
             arrays = upload(arrays, self.sharding())
         return download(self.run(search, *arrays))

@@ -16,7 +16,7 @@ from jaxmix.host import devices
 from jaxmix.host.batching import Fitted, Machine, fit_all
 from jaxmix.host.screening import COLLINEAR, is_plain
 from jaxmix.observations import Data
-from jaxmix.search.backend import Backend, local_devices
+from jaxmix.search.backend import Backend, local_devices, padded
 from jaxmix.search.ordering import in_order
 from jaxmix.search.plan import Plan
 from jaxmix.tables import DataError
@@ -84,20 +84,25 @@ def batch_size(cells: int) -> int:
 
 def unstacked(batch: Data) -> list[Data]:
     leaves, structure = jax.tree.flatten(batch)
-    return [structure.unflatten(each) for each in zip(*leaves, strict=True)]
+    return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
 
 
 @functools.lru_cache(maxsize=64)
 def _drawing(
     draw: Callable[[Any, int], Data], sets: int, capacity: int, model: Model, sharding: Any
 ) -> Callable[[Any], tuple[Data, Bool[Array, " sets"]]]:
-    def one(data: Data) -> tuple[Data, Bool[Array, ""]]:
+    def one(capacity: int, data: Data) -> tuple[Data, Bool[Array, ""]]:
         is_ready = (
             jnp.array(True) if data.rounding is not None else _needs_no_screening(data, model)
         )
         return in_order(data, capacity), is_ready
 
-    return jax.jit(lambda given: jax.vmap(one)(draw(given, sets)), out_shardings=sharding)
+    def many(given: Any) -> tuple[Data, Bool[Array, " sets"]]:
+        batch = draw(given, sets)
+        # A sampler need not give n rows.
+        return jax.vmap(functools.partial(one, max(capacity, padded(len(batch)))))(batch)
+
+    return jax.jit(many, out_shardings=sharding)
 
 
 def _needs_no_screening(data: Data, model: Model) -> Bool[Array, ""]:

@@ -189,6 +189,7 @@ def _nearest(given: _Normals, live: Mask, data: _Passes) -> tuple[_Normals, Scal
 
 def _box(mixture: _Normals, sums: Sums, under: Conditions) -> Float[Array, "2 k 3"]:
     """The user's bounds, and the least scale that the data's rounding and grouping resolve."""
+    assert sums.grain is not None
     limits, grain = under.context, sums.grain / jnp.maximum(sums.mass[:, 0], TINY_MASS)
     least = resolvable_variance(mixture.loc[:, None, None], under.visit.layout, grain)[:, 0]
     low = jnp.maximum(jnp.sqrt(least), limits.floor)

@@ -162,7 +162,7 @@ class _Rounds:
         has_incumbent = is_usable | ~has_below
         thetas = starts.grown(*below)
         if count := search.starts // STARTS.per_merge:
-            merges = starts.merges(*above, count)
+            merges = starts.merges(*above, count=count)
             thetas = jnp.where(has_above, jnp.concatenate([merges, thetas[:-count]]), thetas)
         with_incumbent = jnp.concatenate([fits.theta[index][None], thetas[:-1]])
         thetas = jnp.where(has_incumbent, with_incumbent, thetas)

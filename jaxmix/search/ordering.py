@@ -11,7 +11,7 @@ from jaxmix.observations import Data
 from jaxmix.tracing import namespace
 
 
-def sort_key(values: Float[Array, "*sets columns n"]) -> Float[Array, "*sets n"]:
+def sort_key(values: Any) -> Any:
     """One column's value, or a fixed direction through several. Rows that lack as many cells lie
     together, so that most tiles of the pass have few.
     """

@@ -91,16 +91,21 @@ def report(search: Search, origin: Origin, progress: Progress) -> Solution:
     for name, applies in reversed(conditions.items()):
         status = jnp.where(applies, name.code, status)
     values = named, fits.log_likelihood - origin.log_jacobian, fits.entropy
-    named, *totals = jax.tree.map(lambda leaf: jnp.where(exists, leaf.T, jnp.nan).T, values)
+    named, log_likelihood, entropy = jax.tree.map(
+        lambda leaf: jnp.where(exists, leaf.T, jnp.nan).T, values
+    )
     each = (jnp.broadcast_to(value, orders.shape) for value in (n, progress.needs_precision))
     return Solution(
-        Mixture.unchecked(search.family, named), *totals, status, fits.steps * exists, *each
+        Mixture.unchecked(search.family, named),
+        log_likelihood,
+        entropy,
+        status,
+        fits.steps * exists,
+        *each,
     )
 
 
-def described(
-    search: Search, origin: Origin, fit: Iterate, live: Bool[Array, " k"], sort: bool = True
-) -> Named:
+def described(search: Search, origin: Origin, fit: Iterate, live: Any, sort: bool = True) -> Named:
     """A Mixture's parameters. Padding copies the first component, with no weight."""
     theta, mass = rescaled(search, fit.theta, origin.units), fit.mass
     if sort:
@@ -136,7 +141,7 @@ def _no_worse_than_below(
     own, components = np.arange(len(orders)), np.arange(orders[-1])
     values = jnp.where(exists, fits.log_likelihood, -jnp.inf)
     best = jnp.where(own <= own[:, None], values, -jnp.inf).argmax(1)
-    copies = (own - best + 1).astype(values.dtype)
+    copies: Any = (own - best + 1).astype(values.dtype)
     repeats = exists & (values < values[best]) & (fits.mass.max(1)[best] >= copies * least_mass)
     source, copies = jnp.where(repeats, best, own), jnp.where(repeats, copies, 1)
     theta, mass = fits.theta[source], fits.mass[source]

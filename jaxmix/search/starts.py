@@ -134,7 +134,7 @@ class Starts:
 
         return repeat(STARTS.k_means_steps, step, members.astype(share.dtype))
 
-    def _rows_at(self, places: Array) -> Int[Array, "..."]:
+    def _rows_at(self, places: Any) -> Int[Array, "..."]:
         """Those at these shares of the way through the points."""
         used = jnp.where(
             self.data.weight > 0, np.arange(len(self.data), dtype=np.int32) + 1, 0

@@ -103,19 +103,33 @@ class Source:
             return {role: [tables[role] for tables in each] for role in each[0]}
 
     def recipe(self, seed: Seed, n: int, widths: Widths) -> Recipe:
-        """For the same replicates as `draw`, on a device if it can make them."""
+        """For the same replicates as `draw`, on a device if it can make them. Mixtures go there as
+        arguments, so that another study of their shape compiles nothing.
+        """
+        has_code = any(map(callable, (self.truth, *self.tables.values())))
+        laws = None if has_code else (self.truth, dict(self.tables))
 
         def arguments(replicates: range) -> tuple[Any, ...]:
-            return np.array(as_entropy(seed), np.uint32), np.int64(replicates.start)
+            return np.array(as_entropy(seed), np.uint32), np.int64(replicates.start), laws
 
         def on_host(replicates: range) -> Sequence[Data | DataError]:
             draws = self.draw(as_key(seed), n, replicates)
-            return as_datasets(*map(draws.get, ROLES))
+            return as_datasets(draws["x"], *map(draws.get, ROLES[1:]))
 
-        draw = self._on_device(
-            n, "threefry2x32" if np.isscalar(seed) else jax.random.key_impl(as_key(seed))
-        )
-        return Recipe(Form(widths), n, draw, arguments, on_host)
+        kind = "threefry2x32" if np.isscalar(seed) else jax.random.key_impl(as_key(seed))
+        draw = _OnDevice(self if has_code else None, n, kind)
+        is_suited = self._roles and "sample_weight" not in self._roles
+        return Recipe(Form(widths), n, draw if is_suited else None, arguments, on_host)
+
+    def traced(self, key: PRNGKeyArray, n: int, first: Any, count: int) -> Data:
+        """`draw` as one program, for `count` replicates from a traced `first` on."""
+        key = jax.random.fold_in(key, n)
+        if self._is_plain_mixture:
+            block = functools.partial(self._one, n=_BLOCK_ROWS)
+            stream = _traced_span(first * n, count * n, _BLOCK_ROWS, key, block)
+            return Data.of(stream["x"].reshape(count, n, -1))
+        draws = _traced_span(first, count, _block_size(n), key, functools.partial(self._block, n=n))
+        return Data.of(**{role: jnp.atleast_3d(t).astype(float) for role, t in draws.items()})
 
     def widths(self, seed: Seed, n: int) -> tuple[int, ...]:
         """The numbers of columns. A sampler is tried, and must depend on its arguments alone."""
@@ -161,31 +175,6 @@ class Source:
 
         return jax.jit(block, static_argnames="n")
 
-    @functools.cached_property
-    def _on_device(self) -> Callable[[int, Any], Callable[[Any, int], Data] | None]:
-        """By n and the key's kind, the same function each time, so that it is compiled once."""
-
-        def traced(n: int, kind: Any, arguments: tuple[Any, ...], count: int) -> Data:
-            words, first = arguments
-            key = jax.random.fold_in(jax.random.wrap_key_data(words, impl=kind), n)
-            if self._is_plain_mixture:
-                block = functools.partial(self._one, n=_BLOCK_ROWS)
-                draws = _traced_span(first * n, count * n, _BLOCK_ROWS, key, block)
-            else:
-                block = functools.partial(self._block, n=n)
-                draws = _traced_span(first, count, _block_size(n), key, block)
-            rows = n if self._is_plain_mixture else draws["x"].shape[1]
-            return Data.of(
-                **{r: t.reshape(count, rows, -1).astype(float) for r, t in draws.items()}
-            )
-
-        @functools.cache
-        def on_device(n: int, kind: Any) -> Callable[[Any, int], Data] | None:
-            is_suited = self._roles and "sample_weight" not in self._roles
-            return functools.partial(traced, n, kind) if is_suited else None
-
-        return on_device
-
     def _one(self, key: PRNGKeyArray, n: int) -> dict[str, Any]:
         key, *others = jax.random.split(key, 1 + len(self.tables)) if self.tables else [key]
         tables = {
@@ -200,6 +189,18 @@ class Source:
                 f"A sampler's mapping has 'x', and any of {ROLES[1:]}; not {list(drawn)}."
             )
         return {role: table for role, table in drawn.items() if table is not None}
+
+
+@dataclasses.dataclass(frozen=True)
+class _OnDevice:
+    source: Source | None
+    n: int
+    kind: Any
+
+    def __call__(self, arguments: tuple[Any, ...], count: int) -> Data:
+        words, first, laws = arguments
+        key = jax.random.wrap_key_data(words, impl=self.kind)
+        return (self.source or Source(*laws)).traced(key, self.n, first, count)
 
 
 def _sample(truth: Truth, key: PRNGKeyArray, n: int, **tables: Any) -> Any:

@@ -8,6 +8,7 @@ import pytest
 import jaxmix as jm
 from bench.transfers import counting_transfers
 from jaxmix.studies import Scenario
+from jaxmix.studies.truths import Source
 from tests.engine.jobs import PAIR, TRUTH
 
 LINES = jm.Mixture(jm.Gaussian(), [0.5, 0.5], coef=[[0, 2], [1, -2]], scale=0.3)
@@ -33,11 +34,12 @@ def study(truth, replicates=16):
     return jm.study(truth, 300, replicates, max_k=2, seed=3, progress=False)
 
 
-def test_a_chunk_of_a_study_is_one_upload_and_one_download_of_its_records(pretend):
+def test_a_chunk_of_a_study_is_one_upload_and_one_download_of_its_records(pretend, monkeypatch):
     pretend()
     study(TRUTH)
+    monkeypatch.setattr(Source, "traced", lambda *_: pytest.fail("It was traced again."))
     with counting_transfers() as moved:
-        study(TRUTH)
+        study(jm.Mixture(jm.Gaussian(), TRUTH.weights, TRUTH.loc + 1, 2.0))
     assert (len(moved.uploads), len(moved.downloads)) == (1, 1)
     assert max(moved.uploads + moved.downloads) < 16 * 300 * 8 / 10
 

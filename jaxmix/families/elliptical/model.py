@@ -181,12 +181,15 @@ class EllipticalModel(Model):
     def statistics(self, mixing: Mixing, free: Free, data: Data, under: Conditions) -> Statistics:
         components = self.components(free, under.visit.smoothing)._replace(**mixing._asdict())
         sums, medians = Passes(self.family, self.form, data, under).run(components)
+        assert sums.entropy is not None
         totals = sums.log_likelihood, sums.entropy, sums.mass.sum(1)
-        own = components, sums, medians
-        return Statistics(*totals, own, sums.gate_score, sums.gate_information)
+        return Statistics(
+            *totals, (components, sums, medians), sums.gate_score, sums.gate_information
+        )
 
     def update(self, free: Free, statistics: Statistics, under: Conditions) -> Update:
-        return MStep(self.family, self._unpack(free), *statistics.own, under).update()
+        components, sums, medians = statistics.own
+        return MStep(self.family, self._unpack(free), components, sums, medians, under).update()
 
     def gradient(self, free: Free, statistics: Statistics, under: Conditions) -> Free:
         fixed, sums, _ = statistics.own

@@ -44,6 +44,7 @@ class MStep:
 
     def update(self) -> Update:
         limits, sums = self.under.context, self.sums
+        assert sums.grain is not None
         count = jnp.maximum(sums.mass.sum(1), TINY_MASS)
         penalty, pseudo_scatter = guard(self.family, self.now, self.under)
         coef, scatter = self._locations(count)
