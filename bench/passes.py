@@ -57,7 +57,7 @@ def random_batch(shape: Shape, sets: int) -> tuple[Components, Points]:
 
 
 def rate(shape: Shape, layout: Layout, evaluations: float) -> float:
-    """G/s, with the data sets in turn on a CPU and all at once elsewhere, as the driver has it."""
+    """G/s, with the data sets in turn on a CPU and all at once elsewhere, as the search has it."""
     per_set = FITS * shape.k * shape.n
     sets = max(1, round(evaluations / per_set / shape.p))
     of_set = jax.vmap(

@@ -32,7 +32,7 @@ def where(condition: Bool[Array, " *lead"], yes: Tree, no: Tree) -> Tree:
     """Leaf by leaf, with the condition on the leading axes."""
 
     def choose(a: Any, b: Any) -> Array:
-        trailing = range(condition.ndim, jnp.ndim(a))
+        trailing = range(condition.ndim, max(jnp.ndim(a), jnp.ndim(b)))
         return jnp.where(lax.expand_dims(condition, trailing), a, b)
 
     return jax.tree.map(choose, yes, no)

@@ -1,6 +1,7 @@
 """Cut a job into batches, fit them on threads, and collect the results."""
 
 import dataclasses
+import functools
 import math
 import os
 import threading
@@ -16,7 +17,7 @@ from tqdm.auto import tqdm
 
 from jaxmix.families.model import Form
 from jaxmix.host import anomalies, devices
-from jaxmix.host.devices import Placement
+from jaxmix.host.devices import Advance, Placement
 from jaxmix.host.screening import SetAside, screen_all
 from jaxmix.mixture import Mixture
 from jaxmix.observations import Data, Widths
@@ -121,11 +122,11 @@ def fit_all(datasets: Sequence[Data | DataError], plan: Plan) -> Fitted:
     with progress_bar(sum(len(chunk.indices) for chunk in chunks), shown) as bar:
         lock = threading.Lock()
 
-        def fit(chunk: _Chunk) -> None:
-            job.fit(chunk)
+        def advance(sets: float) -> None:
             with lock:
-                bar.update(len(chunk.indices))
+                bar.update(min(sets, bar.total - bar.n))
 
+        fit = functools.partial(job.fit, advance=advance if shown else None)
         if len(chunks) == 1:
             with jax.core.eval_context():
                 fit(chunks[0])
@@ -203,20 +204,26 @@ class _Job:
             chunks += [_Chunk(part.tolist(), share, cells * len(part)) for part in cut]
         return chunks
 
-    def fit(self, chunk: _Chunk) -> None:
+    def fit(self, chunk: _Chunk, advance: Advance) -> None:
         for (form, capacity), samples in self._screened(chunk.indices).items():
             placement = self._place(form, capacity, chunk.share)
             while where := list(samples)[: placement.sets]:
                 # Popped, so that long data is held only once.
                 batch = _stacked([*map(samples.pop, where)], capacity, placement)
-                self._fit_batch(np.array(where), batch, form, placement)
+                self._fit_batch(np.array(where), batch, form, placement, advance)
 
     def _fit_batch(
-        self, where: Int[np.ndarray, " sets"], batch: Data, form: Form, placement: Placement
+        self,
+        where: Int[np.ndarray, " sets"],
+        batch: Data,
+        form: Form,
+        placement: Placement,
+        advance: Advance,
     ) -> None:
         """Data sets whose clusters prove too narrow for float32 are searched again."""
         fast, precise = (self.machine.search(form, precise) for precise in (False, True))
-        found = placement.fit(fast, batch, self.options, len(where))
+        report = advance and (lambda share: advance(share * len(where)))
+        found = placement.fit(fast, batch, self.options, len(where), report)
         self.fitted.put(where, found)
         again = np.flatnonzero(found.needs_precision[: len(where), 0])
         if len(again) and precise != fast:

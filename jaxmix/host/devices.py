@@ -33,6 +33,9 @@ _CPU_OPTIONS: dict[str, Any] = {
 """A search is hundreds of small kernels, and these halve the time that they take to compile."""
 _SETS = PartitionSpec("sets")
 
+Advance = Callable[[float], Any] | None
+"""Reports a further share of a batch as done."""
+
 
 class _Compiled(NamedTuple):
     executable: "Future[Any]"
@@ -52,12 +55,14 @@ class Placement:
     devices: tuple[jax.Device, ...]
     sets: int
 
-    def fit(self, search: Search, data: Data, options: Options, count: int) -> Solution:
+    def fit(
+        self, search: Search, data: Data, options: Options, count: int, advance: Advance = None
+    ) -> Solution:
         """From NumPy to NumPy. Of the `sets` data sets in `data`, the first `count` are real."""
         arrays: Any = data, *self.settings(options, count)
         if not self.backend.in_turn or len(self.devices) > 1:  # One CPU reads them in place.
             arrays = upload(arrays, self.sharding())
-        return download(self.run(search, *arrays))
+        return download(self.run(search, *arrays, advance=advance))
 
     def settings(self, options: Options, count: int) -> tuple[Options, Int[np.ndarray, " devices"]]:
         """The options for each data set, and the number of real ones on each device."""
@@ -65,18 +70,29 @@ class Placement:
         counts = np.clip(count - each * np.arange(len(self.devices)), 0, each).astype(np.int32)
         return jax.tree.map(lambda leaf: np.repeat(leaf[None], self.sets, 0), options), counts
 
-    def run(self, search: Search, data: Data, options: Options, counts: Array) -> Solution:
+    def run(
+        self,
+        search: Search,
+        data: Data,
+        options: Options,
+        counts: Array,
+        *,
+        advance: Advance = None,
+    ) -> Solution:
         """From the device to the device."""
-        stages, placed = iter(self._stages(search, counts, data, options)), self.sharding()
+        stages = self._stages(search, counts, data, options)
+        queue = iter(stages)
 
         def call(function: Any, static: Any, *arrays: Any) -> Any:
-            stage, given = next(stages), (counts, *arrays)
+            stage, given = next(queue), (counts, *arrays)
+            if not self.backend.has_float64:
+                given = upload(given, stage.sharding)
             with jax.enable_x64(stage.x64):
-                if not self.backend.has_float64 and (
-                    stage.sharding != placed or function is select.report
-                ):
-                    given = jax.device_put(given, stage.sharding)
-                return stage.executable.result()(*given)
+                result = stage.executable.result()(*given)
+            if advance:
+                jax.block_until_ready(result)
+                advance(1 / len(stages))
+            return result
 
         return select.run(search, data, options, call)
 

@@ -91,7 +91,7 @@ def bootstrap_parameters(
     """Refit replicates of the data, and match their components to those of `fit`.
 
     `method` "nonparametric" resamples the rows, and "parametric" draws from the fit. Each refit
-    starts from `fit`; give `starts` to race others against it, and so to count rival maxima too.
+    starts from `fit`; give `starts` to run others against it, and so to count rival maxima too.
     A replicate whose fit has a redundant component fails, since that has no parameters to read.
     """
     entropy = entropy_of(replicates, seed)

@@ -78,6 +78,7 @@ def _on_rows(stage: Stage, theta: Theta, inputs: tuple[Problem, Any, Any, Any]) 
 
 
 def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State) -> _State:
+    """One run of the solver for each pending order."""
     search, before, most = stage.search, state.fits, problem.options.max_iter
     orders, thinning = search.orders[search.min_k - 1 :], stage.thinning(problem, turn)
     is_coreset = jnp.asarray(np.array(stage.levels) < len(problem.levels) - 1)[turn]
@@ -92,35 +93,29 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
 
     # With no penalty to converge under, a fit that would collapse is left at its anchor.
     is_held = state.guarded & (not search.model.has_penalty)
+    allowed = jnp.where(is_held, 0, jnp.maximum(most - before.steps, 0))
+    allowed = jnp.where(state.feasible, allowed, jnp.minimum(allowed, CONVERGENCE.survey_steps))
     # A first step that is not kept, and the evaluation of the last, are not counted.
-    budget = state.pending * (jnp.where(is_held, 0, jnp.maximum(most - before.steps, 0)) + 2)
-    goal = Goal(on_this_level(state.tol), budget, state.feasible)
+    goal = Goal(on_this_level(state.tol), state.pending * (allowed + 2), state.feasible)
     solve = functools.partial(stage.solve, problem, turn)
     after = search.backend.map(solve, orders, state.guarded | is_thinned, before.theta, goal)
     after = after._replace(steps=jnp.minimum(before.steps + jnp.maximum(after.steps - 2, 1), most))
+    fits = where(state.pending, after, before)
 
     collapsed = state.pending & ~state.guarded & ~is_thinned & (orders > 1)
     if stage.objective.is_likelihood and search.model.strength:
-        live = orders[:, None] >= search.orders
-        collapsed &= degeneracy.has_collapsed(
-            search, state.anchor, after, live, stage.strength(problem, turn)
-        )
+        live, strength = orders[:, None] >= search.orders, stage.strength(problem, turn)
+        collapsed &= degeneracy.has_collapsed(search, state.anchor, fits, live, strength)
     else:
         collapsed &= False
-    fits = where(collapsed, state.anchor, where(state.pending, after, before))
-    tol = ranking(
-        search,
-        problem,
-        jnp.where(state.pending, after.log_likelihood, before.log_likelihood)
-        + jnp.where(collapsed, jnp.nan, 0),
-        thinning,
-    ).tol
+    tol = ranking(search, problem, jnp.where(collapsed, jnp.nan, fits.log_likelihood), thinning).tol
     is_short = ~(fits.remaining < on_this_level(tol)) & (fits.steps < most) & ~is_held
+    feasible = (state.feasible | state.pending) & ~collapsed
     return _State(
-        fits,
+        where(collapsed, state.anchor, fits),
         where(is_thinned, fits, state.anchor),
         state.guarded | collapsed,
-        (state.feasible | state.pending) & ~collapsed,
+        feasible,
         tol,
-        collapsed | (is_short & (state.feasible | state.pending) & jnp.isfinite(fits.objective)),
+        collapsed | (is_short & feasible & jnp.isfinite(fits.objective)),
     )

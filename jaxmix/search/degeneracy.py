@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxmix.search.gating import TINY_MASS
 from jaxmix.search.problem import Search
-from jaxmix.search.settings import GUARD
+from jaxmix.search.settings import GUARD, ROUNDS
 from jaxmix.solvers.loop import Iterate
 
 Components = Float[Array, "*fits k"]
@@ -51,7 +51,7 @@ def has_collapsed(
     mass = after.mass
     if not search.model.has_penalty:  # Nothing held it back before, so it must also have gained.
         gain = after.log_likelihood - before.log_likelihood
-        return has_spike(mass, live, strength) & (gain > 1)
+        return has_spike(mass, live, strength) & (gain > ROUNDS.worthwhile_gain)
     scales = log_scales(search, after).mT
     # The guard widens small components, so shrinking back to the usual scale is no collapse.
     shrunk = jnp.minimum(log_scales(search, before).mT - scales, narrowness(mass[:, None], scales))

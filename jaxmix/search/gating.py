@@ -14,7 +14,6 @@ Logits = Float[Array, "k g+1"]
 ABSENT = -1e30
 """The log weight of padding."""
 TINY_MASS = 1e-10
-_LONGEST_GATE_MOVE = 4.0
 
 
 def mixing(logits: Logits, live: Bool[Array, " k"]) -> Mixing:
@@ -42,7 +41,7 @@ def update(
     score, information = found.gate_score - ridge * slopes, found.gate_information + jnp.diag(ridge)
     # Half of each component's own Newton step: exact for two, and safe for more.
     move = linalg.divide(score[:, None], information)[:, 0] / 2
-    length = jnp.sqrt(jnp.maximum(1, (move**2).sum(1, keepdims=True) / _LONGEST_GATE_MOVE**2))
+    length = jnp.sqrt(jnp.maximum(1, (move**2).sum(1, keepdims=True) / GUARD.gate_move**2))
     penalty = -(ridge * slopes**2).sum() / 2
     return Update(logits + move / length, linalg.diagonal(information), penalty), score
 

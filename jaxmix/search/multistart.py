@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmix.search import degeneracy
-from jaxmix.search.problem import Problem, Progress, Stage
+from jaxmix.search.problem import Problem, Progress, Search, Stage
 from jaxmix.search.pruning import ranking
 from jaxmix.search.settings import CORESETS, GUARD, ROUNDS, STARTS
 from jaxmix.search.starts import Starts, Thetas, uniforms_for
@@ -37,44 +37,53 @@ def multistart(stage: Stage, problem: Problem, before: Progress | None) -> Progr
     that a subsample could not, begins at the leader and goes up for as long as the lead does.
     """
     search, problem = stage.search, lax.stop_gradient(problem)
-    live, dtype = search.orders[:, None] >= search.orders, problem.n.dtype
-    if before is None:
-        fits = Iterate.unevaluated(jnp.repeat(problem.given[:1], search.max_k, axis=0))
-        fits = fits._replace(mass=fits.mass.at[0, 0].set(problem.n))
-        first = search.init_k if search.init_alone and search.min_k == search.max_k else 1
-    else:
-        fits, first = cast(before.fits, dtype), search.min_k
-    planted = fits._replace(theta=problem.given[1], mass=live * problem.n / search.orders[:, None])
-    if search.init_k:
-        is_given = jnp.asarray(search.orders == search.init_k)
-        planted = planted._replace(theta=jnp.broadcast_to(planted.theta, fits.theta.shape))
-        fits = where(is_given, cast(planted, dtype), fits)
 
     def on_level(carry: tuple[Iterate, Array], turn: Array) -> tuple[tuple[Iterate, Array], None]:
-        (fits, first), rounds = carry, _Rounds(stage, problem, turn)
-        fits = fits._replace(log_likelihood=fits.log_likelihood + jnp.nan)
+        (before, first), rounds = carry, _Rounds(stage, problem, turn)
         # A level that holds few more rows than the first has little more to show.
-        stale = (search.orders == first) & (
-            (turn == 0) | (problem.levels[0].thinning > CORESETS.least_thinning)
-        )
-        state = _State(
-            fits, stale, jnp.zeros_like(fits.steps), stale & problem.feasible, stale & (turn > 0)
-        )
+        is_visited = (turn == 0) | (problem.levels[0].thinning > CORESETS.least_thinning)
+        fits = before._replace(log_likelihood=before.log_likelihood + jnp.nan)
+        stale = is_visited & (search.orders == first)
+        state = _State(fits, stale, 0 * fits.steps, stale & problem.feasible, stale & (turn > 0))
         fits = lax.while_loop(lambda state: state.due.any(), rounds.run, state).fits
-        fits = where(stale.any(), fits, carry[0])
-        return (fits, ranking(search, problem, fits.log_likelihood, rounds.thinning).leader), None
+        leader = ranking(search, problem, fits.log_likelihood, rounds.thinning).leader
+        return where(is_visited, (fits, leader), carry), None
 
-    start = varying_like(problem.n, (fits, jnp.int32(first)))
-    (fits, _), _ = lax.scan(on_level, start, jnp.arange(len(stage.levels), dtype=jnp.int32))
+    start = varying_like(problem.n, _beginning(search, problem, before))
+    (fits, leader), _ = lax.scan(on_level, start, jnp.arange(len(stage.levels), dtype=jnp.int32))
+    flag = (
+        _needs_precision(stage, problem, fits, leader) if before is None else before.needs_precision
+    )
+    nowhere = jnp.zeros_like(problem.feasible)
+    return Progress(fits._replace(steps=0 * fits.steps), nowhere, nowhere, flag)
 
+
+def _beginning(search: Search, problem: Problem, before: Progress | None) -> tuple[Iterate, Array]:
+    """The incumbents, and the order of the first round."""
+    orders, n = search.orders, problem.n
+
+    def given(theta: Array, k: int) -> Iterate:
+        fits = Iterate.unevaluated(jnp.broadcast_to(theta, (search.max_k, *theta.shape)))
+        return fits._replace(mass=n / k * ((orders[:, None] == k) & (orders <= k)))
+
+    if before is None:
+        fits, first = given(problem.given[0], 1), search.init_k if search.is_local else 1
+    else:
+        fits, first = cast(before.fits, n.dtype), search.min_k
+    if search.init_k:
+        is_init = jnp.asarray(orders == search.init_k)
+        fits = where(is_init, given(problem.given[1], search.init_k), fits)
+    return fits, jnp.int32(first)
+
+
+def _needs_precision(stage: Stage, problem: Problem, fits: Iterate, leader: Array) -> Array:
+    """Past the leader a narrow component is chance: a real one would have taken the lead."""
+    search, model = stage.search, stage.search.model
     free = fits.theta[..., search.mixing :]
-    is_narrow = jax.vmap(lambda free: search.model.is_unresolved(free, stage.layout))(free)
-    is_real = fits.mass > GUARD.real * search.model.rows_needed(1)
+    is_narrow = jax.vmap(lambda free: model.is_unresolved(free, stage.layout))(free)
+    has_narrow = (is_narrow & (fits.mass > GUARD.real * model.rows_needed(1))).any(1)
     has_failed = ~jnp.isfinite(fits.objective) & (search.orders >= search.min_k)
-    is_troubled = problem.feasible & ((is_narrow & is_real).any(1) | has_failed)
-    nowhere = jnp.zeros_like(is_troubled)
-    needs_precision = is_troubled.any() if before is None else before.needs_precision
-    return Progress(fits._replace(steps=0 * fits.steps), nowhere, nowhere, needs_precision)
+    return (problem.feasible & (has_failed | (has_narrow & (search.orders <= leader)))).any()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,46 +99,45 @@ class _Rounds:
         return self.stage.thinning(self.problem, self.turn)
 
     def run(self, state: _State) -> _State:
-        search, orders = self.stage.search, self.stage.search.orders
-        index = state.due.argmax().astype(jnp.int32)
-        is_new = jnp.isnan(state.fits.log_likelihood)
+        search, index = self.stage.search, state.due.argmax().astype(jnp.int32)
         thetas, runs, has_incumbent = self._starts(state, index)
         steps = jnp.where(state.rounds[index] == 0, ROUNDS.first_steps, ROUNDS.later_steps)
         steps = jnp.where(state.is_brief[index], ROUNDS.brief_steps, steps)
         rivals = self._rivals(thetas, runs & state.due.any(), index + 1, steps)
         merit = self._merit(rivals, index + 1)
-        best = merit.argmax()
-        is_own = (orders == index + 1) & (merit[best] > -jnp.inf)
-        fits = jax.tree.map(
-            lambda all_, some: where(is_own, jnp.broadcast_to(some[best], all_.shape), all_),
-            state.fits,
-            rivals,
-        )
+        best, lead = merit.argmax(), merit.max() - merit[0]
+        is_replaced = (search.orders == index + 1) & (merit.max() > -jnp.inf)
+        winner = jax.tree.map(lambda leaf: leaf[best][None], rivals)
+        fits = where(is_replaced, winner, state.fits)
+        return self._scheduled(state, index, fits, jnp.where(has_incumbent, lead, jnp.inf))
 
-        # Past the leader, a gain is of interest only if it closes much of the gap.
+    def _scheduled(self, before: _State, index: Array, fits: Iterate, gain: Array) -> _State:
+        """The state after a round in which this order gained so much over its incumbent."""
+        search, orders, is_first_level = self.stage.search, self.stage.search.orders, self.turn == 0
         ranked = ranking(search, self.problem, fits.log_likelihood, self.thinning)
+        # Past the leader, a gain is of interest only if it closes much of the gap.
         worth = ROUNDS.worthwhile_gain + (index >= ranked.leader) * ranked.behind[index] / 2
-        improved = ~has_incumbent | (merit[best] - merit[0] > worth * self.thinning)
-        is_usable, is_new_now = self._is_usable(fits), jnp.isnan(fits.log_likelihood)
-        again = (improved & (index + 1 == search.max_k)) | (~is_usable[index] & is_new[index])
-        stale = jnp.where(orders == index + 1, again, state.stale)
-        stale |= (orders == index) & improved
-        stale |= (orders == index + 2) & (improved | is_new[index])
-        # An `init` that left a component empty needs the orders below after all.
-        stale |= (orders == 1) & is_new_now & ~is_usable[index] & (fits.mass[index - 1].sum() == 0)
-
-        rounds = state.rounds + (orders == index + 1)
-        is_first_level = self.turn == 0
-        is_near = jnp.where(is_first_level, ranked.matters, orders <= ranked.leader + 1)
-        is_open = (orders >= max(2, search.min_k - 1)) & ~self._is_closed & (search.starts > 1)
-        wanted = jnp.where(is_new_now, is_first_level | is_near, is_near & is_open) | ~is_usable
-        return _State(
-            fits,
-            stale,
-            rounds,
-            stale & wanted & self.problem.feasible & (rounds < ROUNDS.most),
-            ~ranked.matters & ~jnp.roll(ranked.matters, 1) & is_first_level,
+        improved, was_new = (
+            gain > worth * self.thinning,
+            jnp.isnan(before.fits.log_likelihood)[index],
         )
+        is_usable, is_new = self._is_usable(fits), jnp.isnan(fits.log_likelihood)
+
+        # No order above the top one will send it into another round.
+        again = (improved & (index + 1 == search.max_k)) | (was_new & ~is_usable[index])
+        stale = jnp.where(orders == index + 1, again, before.stale)
+        stale |= ((orders == index) & improved) | ((orders == index + 2) & (improved | was_new))
+        # An `init` that left a component empty needs the orders below after all.
+        stale |= (orders == 1) & is_new & ~is_usable[index] & (fits.mass.sum(1)[index - 1] == 0)
+
+        is_near = jnp.where(is_first_level, ranked.matters, orders <= ranked.leader + 1)
+        is_needed = orders >= search.min_k - 1
+        is_open = is_needed & (orders > 1) & ~self._is_closed & (search.starts > 1)
+        is_wanted = jnp.where(is_new, is_first_level | is_near, is_near & is_open) | ~is_usable
+        rounds = before.rounds + (orders == index + 1)
+        due = stale & is_wanted & self.problem.feasible & (rounds < ROUNDS.most)
+        is_far = ~ranked.matters & ~jnp.append(True, ranked.matters[:-1])
+        return _State(fits, stale, rounds, due, (is_far & is_first_level) | ~is_needed)
 
     @property
     def _is_closed(self) -> Bool[np.ndarray, " max_k"]:

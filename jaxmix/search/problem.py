@@ -142,6 +142,11 @@ class Search:
         return np.arange(1, self.max_k + 1, dtype=np.int32)
 
     @property
+    def is_local(self) -> bool:
+        """Whether there is nothing to do but follow `init`."""
+        return self.init_alone and self.min_k == self.max_k
+
+    @property
     def mixing(self) -> int:
         """The leading columns of theta, which set the weights."""
         return 1 + self.model.form.widths[2]

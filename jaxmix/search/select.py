@@ -50,8 +50,7 @@ def _multistarts(search: Search, capacity: int) -> list[Stage]:
     """EM's rounds, and then those of any other objective, which start from EM's winners."""
     model, sizes = search.model, coreset.sizes(search.model, capacity, search.max_k)
     is_thin = model.coreset == "subsample" and capacity > CORESETS.least_thinning * sizes[0]
-    is_alone = search.init_alone and search.min_k == search.max_k
-    levels = (0, 1) if is_thin and not is_alone else (0,)
+    levels = (0, 1) if is_thin and not search.is_local else (0,)
     smoothing, is_wide = (ROUNDS.smoothing,) * len(levels), model.coreset is not None
     stages = [Stage(search, Likelihood(), Squarem(), levels, smoothing, search.layouts[0], is_wide)]
     if not search.objective.is_likelihood:

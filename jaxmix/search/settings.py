@@ -28,14 +28,18 @@ class Starts:
     k_means_steps: int = 6
     """Enough to move a centre from one cluster to the next."""
     centres: int = 24
-    """The rows that are tried as the centre of a new component: under half of the coarse nodes."""
-    centres_per_order: int = 3
-    """With many orders, each component still has a centre at each of the shares below."""
+    """The rows that are tried as the centre of a new component: under half of the coarse nodes.
+    With many orders, each component still gets one at each of the shares below.
+    """
     local_features: int = 2
     """With more, fewer centres are tried: in many dimensions, no row has near neighbours."""
     neighbourhoods: tuple[float, ...] = (1 / 3, 1 / 9, 1 / 27)
     """The shares of its parent that such a component takes: a shoulder, a tail, a tight bump."""
-    halving_priority: float = 2
+    fewest: float = 2
+    """× strength: the least rows in a neighbourhood, so that the guard leaves it half of them."""
+    spare_rows: float = 0.5
+    """Beyond those that the guard takes, a part needs a row of its own."""
+    halving_priority: int = 2
     """Cutting a component in two finds most clusters, so it gets twice the starts of each share."""
     two_means_steps: int = 4
     """For that cut. It only has to be on the right side of a gap."""
@@ -48,7 +52,7 @@ class Rounds:
     first_steps: int = 8
     """For an order's first starts. SQUAREM can keep its points at steps 2, 3, 5, 6, 8, 9, 11, …"""
     brief_steps: int = 5
-    """For an order far past the leader, and on a second level, whose steps are dear."""
+    """For an order far past the leader or not asked for, and the leader on a second level."""
     later_steps: int = 11
     """A rival needs longer, since the incumbent has a head start."""
     slow_steps: int = 40
@@ -69,6 +73,8 @@ class Guard:
     """× strength · log weight: without it a component escapes the penalty by vanishing."""
     gate_ridge: float = 1e-3
     """The precision of a prior on standardised gate slopes: it keeps separable ones finite."""
+    gate_move: float = 4
+    """The longest step of a gate: where it saturates, Newton's overshoots."""
     few: float = 4
     """Below this many times the strength, a narrow component is as likely chance as real."""
     handicap: float = 2
@@ -97,6 +103,8 @@ class Convergence:
     """Below this n, BIC often stops short of the true order, so one more order counts as level."""
     ample_data: float = 1000
     """Below this n the shares shrink in proportion, since surplus components gain erratically."""
+    survey_steps: int = 40
+    """The most before the orders are ranked again: a coarser level may have had a false leader."""
     node_shares: tuple[float, float] = (0.1, 0.5)
     """Of a leading and a trailing order's tolerance: steps on nodes spare dearer ones on rows."""
     smoothing: float = 1e-3

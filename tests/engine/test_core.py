@@ -51,11 +51,11 @@ def test_em_step_is_the_textbook_one(family):
         loc = [np.quantile(x, 0.5, weights=w, method="inverted_cdf") for w in share.T]
         scale = (share * abs(residual)).sum(0) / share.sum(0)
     else:
-        pull = share * (
+        reweighted = share * (
             1 if family == jm.Gaussian() else 6 / (5 + (residual / START["scale"]) ** 2)
         )
-        loc = x @ pull / pull.sum(0)
-        scale = np.sqrt((pull * (x[:, None] - loc) ** 2).sum(0) / share.sum(0))
+        loc = x @ reweighted / reweighted.sum(0)
+        scale = np.sqrt((reweighted * (x[:, None] - loc) ** 2).sum(0) / share.sum(0))
     np.testing.assert_allclose(stepped.weights[0], share.mean(0), rtol=1e-5)
     np.testing.assert_allclose(stepped.loc[0], loc, atol=1e-5)
     np.testing.assert_allclose(stepped.scale[0], scale, rtol=1e-5)

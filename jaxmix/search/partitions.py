@@ -1,0 +1,122 @@
+"""Ways to share the rows among one component more: cuts of a single component, and k-means."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmix import linalg
+from jaxmix.observations import Data
+from jaxmix.search.gating import TINY_MASS
+from jaxmix.search.settings import STARTS
+from jaxmix.tracing import repeat
+from jaxmix_kernels import einsum
+
+Shares = Float[Array, "k n"]
+"""Each row's weight times each component's responsibility for it."""
+
+_GOLDEN_RATIO = 0.618034
+_LOG_RADII, _BISECTIONS = (-20.0, 6.0), 9
+"""Where a neighbourhood's squared radius is sought, in its component's own metric."""
+
+
+class Cuts(NamedTuple):
+    """Candidates: each takes some of its parent's rows for a new component."""
+
+    parent: Int[Array, " cuts"]
+    taken: Bool[Array, "cuts n"]
+    kind: Int[np.ndarray, " cuts"]
+    """Negative for a cut in two, and otherwise the index of a neighbourhood's share."""
+
+
+def cuts(
+    deviation: Float[Array, "#k features n"],
+    share: Shares,
+    fewest: Any,
+    starts: int,
+    uniforms: Array,
+) -> Cuts:
+    """Each component in two; and about rows spread through the data, neighbourhoods that take at
+    least `fewest` rows of the component that owns them.
+    """
+    (k, _), features, dtype = share.shape, deviation.shape[1], share.dtype
+    portion = share / (share.sum(1, keepdims=True) + TINY_MASS)
+    deviation = deviation - (deviation * portion[:, None]).sum(2, keepdims=True)
+    covariance = einsum("kan,kbn->kab", deviation * portion[:, None], deviation)
+    ridge = jnp.finfo(dtype).tiny ** 0.5 * np.eye(features, dtype=dtype)
+    whitener = linalg.invert_lower(linalg.cholesky(linalg.padded(covariance) + ridge))
+    white = linalg.matmul(whitener, deviation)
+    # In the data's own metric, a cut crosses the longest axis. In the component's, it can part
+    # clusters that lie side by side.
+    views = jnp.concatenate([deviation, white]) if features > 1 else white
+    view, halved = np.divmod(np.arange(len(views), dtype=np.int32), k)
+    halves = _two_means(views, jnp.tile(portion, (len(views) // k, 1)), uniforms[-features:] - 0.5)
+
+    kinds = len(STARTS.neighbourhoods)
+    count = max(STARTS.centres, kinds * k) // max(1, features // STARTS.local_features)
+    places = np.arange(max(count, kinds * starts // 2), dtype=np.int32)
+    centres = _rows_at(share.sum(0), (places.astype(dtype) + kinds * uniforms[0]) / len(places))
+    owner, kind = share[:, centres].argmax(0).astype(np.int32), places % kinds
+    distance = ((white[owner] - white[owner, :, centres][..., None]) ** 2).mean(1)
+    wanted = share.sum(1)[owner] * np.array(STARTS.neighbourhoods, dtype)[kind]
+    nearest = _nearest(distance, share[owner], jnp.maximum(wanted, fewest))
+    return Cuts(jnp.r_[halved, owner], jnp.r_[halves, nearest], np.r_[-1 - view, kind])
+
+
+def k_means(data: Data, share: Shares, order: Any, count: int, offset: Any) -> Array:
+    """(count, k, n) shares, by Lloyd's steps from rows spread evenly through the data; and in every
+    second partition, from the fit's own centres and one such row. EM cannot move rows between
+    components that have many parameters each, but k-means can.
+    """
+    points, components = jnp.nan_to_num(data.values), np.arange(len(share), dtype=np.int32)[:, None]
+    offsets = (offset + _GOLDEN_RATIO * np.arange(count, dtype=share.dtype))[:, None, None]
+    is_inherited = (np.arange(count) % 2 == 1)[:, None, None]
+    places = offsets + jnp.where(is_inherited, 0, components.astype(share.dtype) / order)
+    is_seed = _rows_at(data.weight, places) == jnp.arange(len(data))
+    first = jnp.where(is_inherited & (components < order - 1), share, is_seed)
+
+    def step(members: Array) -> Array:
+        mass = members.sum(2, keepdims=True) + TINY_MASS
+        centres = einsum("skn,pn->skp", members, points) / mass
+        closeness = einsum("skp,pn->skn", centres, points) - (centres**2).sum(2, keepdims=True) / 2
+        closeness = jnp.where(components < order, closeness, -jnp.inf)
+        return (closeness == closeness.max(1, keepdims=True)) * data.weight
+
+    return repeat(STARTS.k_means_steps, step, first)
+
+
+def _rows_at(weight: Float[Array, " n"], places: Array) -> Array:
+    """Those at these shares of the way through the points, padding aside. Shares wrap round."""
+    used = jnp.where(weight > 0, jnp.arange(1, len(weight) + 1), 0).max()
+    return ((places - jnp.floor(places)) * used).astype(jnp.int32)
+
+
+def _two_means(
+    points: Float[Array, "cuts features n"], portion: Float[Array, "cuts n"], direction: Array
+) -> Bool[Array, "cuts n"]:
+    """Lloyd's steps for two groups of centred points, from a cut across `direction`."""
+
+    def step(side: Array) -> Array:
+        own = portion * side
+        first, mass = (points * own[:, None]).sum(2), own.sum(1, keepdims=True)
+        # The two means are first / mass and −first / (1 − mass).
+        middle = (first**2).sum(1, keepdims=True) * (1 / mass - 1 / (1 - mass)) / 2
+        return (first[..., None] * points).sum(1) > middle
+
+    return repeat(STARTS.two_means_steps, step, (direction[:, None] * points).sum(1) > 0)
+
+
+def _nearest(
+    distance: Float[Array, "cuts n"], weight: Float[Array, "cuts n"], wanted: Float[Array, " cuts"]
+) -> Bool[Array, "cuts n"]:
+    """The nearest points that hold the wanted weight, by bisection, which needs no sort."""
+
+    def halve(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        radius, factor = state
+        held = jnp.where(distance <= (radius * factor)[:, None], weight, 0).sum(1)
+        return jnp.where(held >= wanted, radius * factor, radius), jnp.sqrt(factor)
+
+    low, high = _LOG_RADII
+    first = jnp.full_like(wanted, np.exp(high)), np.exp((low - high) / 2, dtype=wanted.dtype)
+    return distance <= repeat(_BISECTIONS, halve, first)[0][:, None]
