@@ -5,7 +5,6 @@ They do none of the host's screening: no rows are set aside, and rounding is not
 """
 
 import dataclasses
-import functools
 from typing import Any, TypedDict, Unpack
 
 import jax
@@ -199,12 +198,20 @@ def maximise(
     return found._replace(mixture=Mixture.unchecked(mixture.family, named, mixture.names))
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _run(search: Search, data: Data, options: Options) -> Solution:
+    """In two programs, so that outside a `jit`, data of similar length shares the large one."""
+    return _searched(search, _sorted(data), options)
+
+
+_searched = jax.jit(run, static_argnums=0)
+
+
+@jax.jit
+def _sorted(data: Data) -> Data:
     if data.weight is not None:  # A bad weight makes the data set invalid, as an infinity does.
         is_sound = ((data.weight >= 0) & (data.weight < jnp.inf)).all()
         data = data.replace(values=jnp.where(is_sound, data.values, jnp.inf))
-    return run(search, in_order(data, padded(len(data))), options)
+    return in_order(data, padded(len(data)))
 
 
 def _plan(key: Seed, min_k: int, max_k: int, options: SearchOptions) -> Plan:

@@ -13,6 +13,14 @@ def shared_programs(tmp_path_factory, worker_id):
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
 
 
+@pytest.fixture(autouse=True)
+def room_for_programs(request):
+    """A process can map only so many compiled kernels, and slow tests seldom share theirs."""
+    yield
+    if request.node.get_closest_marker("slow"):
+        jax.clear_caches()
+
+
 @pytest.fixture
 def pretend(monkeypatch):
     """Call it to give this device another kind's code path, for the rest of the test."""

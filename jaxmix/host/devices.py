@@ -24,7 +24,8 @@ from jaxmix.search.problem import Options, Search
 from jaxmix.search.solution import Solution
 from jaxmix.tracing import varying_like
 
-_MOST_PROGRAMS = 128
+_MOST_SEARCHES = 24
+"""That stay compiled. On a CPU each holds up to 2,000 of a process's 65,530 memory mappings."""
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
@@ -110,7 +111,7 @@ class Placement:
             if stages is None or any(map(_has_failed, stages)):
                 stages = self._compile(search, *arrays)
             _programs[key] = stages
-            if len(_programs) > _MOST_PROGRAMS:
+            if len(_programs) > _MOST_SEARCHES:
                 _programs.popitem(last=False)
         return stages
 

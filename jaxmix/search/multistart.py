@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from operator import itemgetter
 from typing import NamedTuple
 
 import jax
@@ -117,10 +118,8 @@ class _Rounds:
         ranked = ranking(search, self.problem, fits.log_likelihood, self.thinning)
         # Past the leader, a gain is of interest only if it closes much of the gap.
         worth = ROUNDS.worthwhile_gain + (index >= ranked.leader) * ranked.behind[index] / 2
-        improved, was_new = (
-            gain > worth * self.thinning,
-            jnp.isnan(before.fits.log_likelihood)[index],
-        )
+        improved = gain > worth * self.thinning
+        was_new = jnp.isnan(before.fits.log_likelihood)[index]
         is_usable, is_new = self._is_usable(fits), jnp.isnan(fits.log_likelihood)
 
         # No order above the top one will send it into another round.
@@ -164,13 +163,13 @@ class _Rounds:
         neighbours = jax.tree.map(lambda leaf: leaf[sides.clip(0, search.max_k - 1)], fits)
         has_below, has_above = (sides >= 0) & (sides < search.max_k) & (neighbours.mass.sum(1) > 0)
         both = neighbours, jax.vmap(starts.posterior)(neighbours)
-        below, above = (jax.tree.map(lambda leaf, i=i: leaf[i], both) for i in (0, 1))
+        (below, of_below), (above, of_above) = (jax.tree.map(itemgetter(i), both) for i in (0, 1))
 
         is_usable = self._is_usable(fits)[index]
         has_incumbent = is_usable | ~has_below
-        thetas = starts.grown(*below)
+        thetas = starts.grown(below, of_below)
         if count := search.starts // STARTS.per_merge:
-            merges = starts.merges(*above, count=count)
+            merges = starts.merges(above, of_above, count)
             thetas = jnp.where(has_above, jnp.concatenate([merges, thetas[:-count]]), thetas)
         with_incumbent = jnp.concatenate([fits.theta[index][None], thetas[:-1]])
         thetas = jnp.where(has_incumbent, with_incumbent, thetas)

@@ -1,9 +1,11 @@
+import collections
+
 import jax
 import numpy as np
 import pytest
 
 import jaxmix as jm
-from jaxmix.host import batching
+from jaxmix.host import batching, devices
 
 RNG = np.random.default_rng(5)
 DATA = [RNG.normal(size=n) + 7 * RNG.integers(k, size=n) for n, k in [(90, 1), (400, 2), (1200, 3)]]
@@ -133,3 +135,13 @@ def test_long_data(pretend, n, p, float64):
     assert best.k == 3
     tolerance = 0.01 if float64 else 1e-5 * n
     assert best.mixture.log_prob(x).sum() == pytest.approx(best.log_likelihood, abs=tolerance)
+
+
+def test_only_the_latest_searches_stay_compiled(monkeypatch):
+    """With no limit, a long-lived process runs out of memory mappings, and crashes."""
+    jm.select(DATA[1]), jm.select(DATA[1], max_k=2)
+    kept = dict(list(devices._programs.items())[-2:])
+    monkeypatch.setattr(devices, "_programs", collections.OrderedDict(kept))
+    monkeypatch.setattr(devices, "_MOST_SEARCHES", 1)
+    jm.select(DATA[1])
+    assert [search.max_k for _, search, *_ in devices._programs] == [9]
