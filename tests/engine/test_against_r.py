@@ -13,7 +13,6 @@ FITS = pd.read_csv(Path(__file__).with_name("r_fits.csv"), keep_default_na=False
 COVARIANCES = {"V": "full", "E": "full", "VVV": "full", "EEE": "full"}
 COVARIANCES |= {"VVI": "diagonal", "EEI": "diagonal", "VII": "spherical", "EII": "spherical"}
 QUICK = {
-    ("faithful", "EEI"),
     ("iris", "VII"),
     *((name, m) for name in jm.data.NAMES for m in ("V", "VVV")),
 }

@@ -18,6 +18,7 @@ def test_a_result_does_not_depend_on_its_batch():
     assert crowd.k[-3:].tolist() == [3, 2, 1]
 
 
+@pytest.mark.slow
 def test_a_small_memory_budget_gives_the_same_results():
     roomy, tight = (jm.select_many(DATA, memory=memory) for memory in (None, 1))
     np.testing.assert_allclose(tight.log_likelihoods, roomy.log_likelihoods, rtol=1e-9)
@@ -51,6 +52,7 @@ def test_a_groupby_is_a_batch():
         jm.select_many(DATA, sample_weight=np.ones(90))
 
 
+@pytest.mark.slow
 def test_fit_many_and_the_top_of_the_range():
     fits = jm.fit_many(np.stack([DATA[1], DATA[1] + 1]), 2)
     np.testing.assert_allclose(fits.parameters["loc"][1], fits[0].mixture.loc + 1, atol=1e-3)
@@ -93,7 +95,7 @@ def test_long_work_shows_progress(monkeypatch, capsys):
     ("name", "family"),
     [
         ("acidity", jm.Gaussian()),
-        ("faithful", jm.Gaussian()),
+        pytest.param("faithful", jm.Gaussian(), marks=pytest.mark.slow),
         pytest.param("acidity", jm.Laplace(), marks=pytest.mark.slow),
         pytest.param("faithful", jm.StudentT(), marks=pytest.mark.slow),
     ],

@@ -86,6 +86,7 @@ def test_em_step_can_be_scanned():
 CENTRES, MATRIX = np.array([[0.0, 1.0, 2.0], [3.0, -1.0, 0.0]]), np.eye(3) + 0.4
 
 
+@pytest.mark.slow
 def test_missing_cells_count_alike_with_and_without_jit():
     mixture = jm.Mixture(jm.Gaussian(), [0.3, 0.7], CENTRES, covariance=MATRIX)
     x = np.random.default_rng(2).normal(size=(300, 3))

@@ -128,6 +128,7 @@ def test_a_stranded_init_leaves_no_empty_component(far):
     np.testing.assert_allclose(fit.mixture.weights, 0.5, atol=0.01)
 
 
+@pytest.mark.slow
 def test_rounded_laplace_has_the_interval_likelihood():
     x = np.round(50 + 1.5 * noise(jm.Laplace())(5000))
     result = jm.select(x, family=jm.Laplace())

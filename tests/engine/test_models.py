@@ -52,6 +52,7 @@ def test_bounds_on_eigenvalues_and_in_a_box():
     np.testing.assert_allclose(boxed.mixture.loc[0], [3, np.polyval(slope, 3)], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_one_component_matches_scipys_fits():
     x = np.random.default_rng(0).standard_t(3, 1001)
     laplace = jm.select(x, family=jm.Laplace()).fits[1].mixture
@@ -69,7 +70,8 @@ def test_laplace_locations_are_weighted_medians():
     np.testing.assert_allclose(mixture.loc, medians, atol=1e-9)
 
 
-@pytest.mark.parametrize("df", [None, pytest.param(4, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("df", [None, 4])
 def test_missing_cells_are_integrated_out(df):
     rng = np.random.default_rng(2)
     x = rng.multivariate_normal([1, 2], [[1, 0.8], [0.8, 2]], 300)

@@ -59,6 +59,7 @@ def test_a_histogram_can_be_fitted():
     np.testing.assert_allclose(best.mixture.loc, [0, 4], atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("p", [1, 2])
 def test_no_nan_without_a_status(p):
     rng = np.random.default_rng(p)

@@ -22,6 +22,7 @@ def chosen_k(key):
     return jm.core.select(TRUTH.sample(1000, seed=key), key=key, max_k=5).k
 
 
+@pytest.mark.slow
 def test_jit_of_vmap_chooses_as_the_host_api_does():
     keys = jax.random.split(KEY, 500)
     chosen = jax.jit(jax.vmap(chosen_k))(keys)
@@ -89,6 +90,7 @@ def test_the_result_is_a_pytree_of_padded_mixtures(select):
     np.testing.assert_array_equal(found.best.mixture.loc, found.mixtures.loc[1])
 
 
+@pytest.mark.slow
 def test_rows_with_no_weight_or_no_value_are_left_out(select):
     x, weight = np.r_[np.nan, 1e6, PAIR[2:]], np.r_[1, 0, np.ones(198)]
     expected = jm.select(PAIR[2:], max_k=3)

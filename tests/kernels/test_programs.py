@@ -59,7 +59,7 @@ def assert_single_precision_in_full(text):
 @pytest.mark.parametrize(
     "job",
     [
-        job if job in ("6-columns", "experts") else pytest.param(job, marks=pytest.mark.slow)
+        job if job == "experts" else pytest.param(job, marks=pytest.mark.slow)
         for job in JOBS | SLOW_JOBS
     ],
 )

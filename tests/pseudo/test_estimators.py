@@ -85,9 +85,14 @@ def test_reaches_the_authors_fits(name, column, bandwidth, theirs, weights):
     ("estimator", "objective", "has_l2_weights"),
     [
         (jm.PseudoLikelihood(H), pseudo, True),
-        (jm.MinimumL2(H), closeness, True),
+        pytest.param(jm.MinimumL2(H), closeness, True, marks=pytest.mark.slow),
         (jm.DoubleSmoothed(H), smoothed, False),
-        (jm.DoubleSmoothed(H, weights="l2"), smoothed_with_l2_weight, True),
+        pytest.param(
+            jm.DoubleSmoothed(H, weights="l2"),
+            smoothed_with_l2_weight,
+            True,
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["pseudo", "L2", "smoothed", "smoothed with L2 weights"],
 )
@@ -104,6 +109,7 @@ def test_each_estimator_maximises_its_own_objective(estimator, objective, has_l2
     assert fit.log_likelihood == pytest.approx(plain, abs=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "limits", [{"scale": (0.9, 5)}, {"scale": (0.4, 0.8), "loc": (0.3, 5)}, {"scale": (1, 1)}]
 )
@@ -115,6 +121,7 @@ def test_bounds_give_the_maximum_on_that_set(limits):
     np.testing.assert_allclose([fit.mixture.loc, fit.mixture.scale], expected[1:], atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loc", "scale"), [((0, 0.5), (1, 1e-3)), ((0, 1e6), (1, 1))])
 def test_narrow_and_distant_components_are_recovered(loc, scale):
     x = draw(1000, 1, loc, scale)
@@ -164,6 +171,7 @@ def test_a_maximum_on_the_plateau_is_marked():
     assert fit.log_likelihood == pytest.approx(-plateau.fun, abs=2e-3)
 
 
+@pytest.mark.slow
 def test_a_start_on_the_plateau_is_restarted():
     spike = jm.Mixture(jm.Gaussian(), [0.999, 0.001], [X.mean(), X[0]], [X.std(), 1e-9])
     fit = jm.fit(X, 2, estimator=jm.PseudoLikelihood(H), init=spike, starts=8)
