@@ -15,6 +15,8 @@ Named = dict[str, Any]
 """A Mixture's parameters by name, each with the components on its first axis."""
 Free = Float[Array, "k size"]
 """A row of numbers for each component, in which any real values give a density."""
+TINY_MASS = 1e-10
+"""Keeps an empty component from dividing by zero."""
 
 
 class Form(NamedTuple):

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import os
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -18,21 +17,16 @@ from tqdm.auto import tqdm
 from jaxmix.families.model import Form
 from jaxmix.host import anomalies, devices
 from jaxmix.host.devices import Advance, Placement
+from jaxmix.host.machine import Machine
 from jaxmix.host.screening import SetAside, screen_all
 from jaxmix.mixture import Mixture
 from jaxmix.observations import Data, Widths
-from jaxmix.search import coreset
-from jaxmix.search.backend import Backend, local_devices
 from jaxmix.search.plan import Plan
-from jaxmix.search.problem import Search
 from jaxmix.search.solution import Solution, Status
 from jaxmix.tables import DataError
 
-_MOST_THREADS = 16
 _SMALL_JOB = 2**16
 _PATIENCE = 3
-_CPU_SETS, _CPU_CELLS = 32, 2**18
-_ACCELERATOR_SETS = (1, 16, 128, 256, 512, 1024, 2048, 4096)
 
 
 @dataclasses.dataclass
@@ -76,41 +70,6 @@ class Fitted:
         past = np.nonzero(np.arange(self.plan.max_k) >= self.plan.orders[:, None])
         for value in self.solutions.mixture.parameters.values():
             value[np.reshape(sets, (-1, 1)), *past] = np.nan
-
-
-class Machine:
-    """This process's devices, and how a job of `count` data sets is shared among them."""
-
-    def __init__(self, plan: Plan, count: int) -> None:
-        found = local_devices()
-        self.plan, self.devices = plan, found if count >= len(found) else found[:1]
-        self.backend = Backend.of(found[0])
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.threads = min(cores or 1, _MOST_THREADS, max(count, 1))
-        # The bytes of working memory for all the batches that are in flight.
-        self.memory = plan.memory or (found[0].memory_stats() or {}).get("bytes_limit", 2**31) / 2
-
-    def search(self, form: Form, precise: bool = False) -> Search:
-        """Starts run in float32 and in the fastest layout, unless they must be `precise`."""
-        final = np.float64 if self.backend.has_float64 else np.float32
-        dtypes = final if precise else np.float32, final
-        return self.plan.search(form, self.backend, dtypes, "xla" if precise else None)
-
-    def place(self, form: Form, capacity: int, count: int, memory: float) -> Placement:
-        """For batches of this shape, of which one thread has `count` data sets to fit."""
-        search, columns, shared = self.search(form), sum(form.widths), len(self.devices)
-        fits = (search.starts + search.max_k) * search.max_k
-        per_set = 64 * (columns + 2) * capacity + 256 * fits * (columns + 1) ** 2
-        if self.backend.in_turn:
-            most = _CPU_SETS * (4 if count > 8 * _CPU_SETS * shared else 1)
-            each = max(1, min(most, _CPU_CELLS // capacity // columns, int(memory // per_set)))
-            return Placement(self.backend, self.devices, shared * each)
-        coarse = coreset.sizes(search.model, capacity, search.max_k)[0]
-        per_set += 32 * fits * coarse * (columns + 1) * (form.missing + 1)
-        wanted = min(math.ceil(count / shared), _ACCELERATOR_SETS[-1])
-        each = next(size for size in _ACCELERATOR_SETS if size >= wanted)
-        most = 2 ** int(math.log2(max(1, memory // per_set)))
-        return Placement(self.backend, self.devices, shared * min(each, most))
 
 
 def fit_all(datasets: Sequence[Data | DataError], plan: Plan) -> Fitted:
@@ -195,9 +154,8 @@ class _Job:
         for size, indices in sorted(by_capacity.items(), reverse=True):
             share = math.ceil(len(indices) / machine.threads)
             parts = math.ceil(len(indices) / self._place(Form(widths), size, share).sets)
-            if (
-                machine.backend.in_turn and len(machine.devices) == 1
-            ):  # So that threads end together.
+            # So that the threads end together.
+            if machine.backend.in_turn and len(machine.devices) == 1:
                 parts = min(machine.threads * math.ceil(parts / machine.threads), len(indices))
             cells = max(len(self.datasets[indices[0]]), 1) * (sum(widths) + 2)
             cut = np.array_split(indices, parts)
@@ -249,10 +207,8 @@ class _Job:
             if min(len(data), n) < needed[-1]:
                 fitted.reasons[index] = _shortage(self.plan.orders, needed, len(data), n)
             if min(len(data), n) < needed[0]:
-                fitted.solutions.status[index], fitted.solutions.n[index] = (
-                    Status.INFEASIBLE.code,
-                    n,
-                )
+                fitted.solutions.status[index] = Status.INFEASIBLE.code
+                fitted.solutions.n[index] = n
                 continue
             form = form_of(data)
             if form.is_coarse or form.missing:  # A family keeps only what it has a use for.

@@ -15,11 +15,11 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxmix.families.elliptical.constraints import resolvable_variance
-from jaxmix.families.model import Conditions, Mixing, Statistics, Units
+from jaxmix.families.model import TINY_MASS, Conditions, Mixing, Statistics, Units
 from jaxmix.observations import Data
 from jaxmix.pseudo.bandwidth import window_bandwidth
 from jaxmix.pseudo.objectives import gram, log_weights, normal
-from jaxmix.search.gating import ABSENT, TINY_MASS
+from jaxmix.search.gating import ABSENT
 from jaxmix.search.problem import Objective, Target
 from jaxmix.solvers.loop import Evaluation, Iterate, Theta
 from jaxmix.solvers.simplex import Mask, Vector, simplex_qp

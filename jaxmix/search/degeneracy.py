@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxmix.search.gating import TINY_MASS
+from jaxmix.families.model import TINY_MASS
 from jaxmix.search.problem import Search
 from jaxmix.search.settings import GUARD, ROUNDS
 from jaxmix.solvers.loop import Iterate

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxmix import linalg
-from jaxmix.families.model import Conditions, Mixing, Statistics, Update
+from jaxmix.families.model import TINY_MASS, Conditions, Mixing, Statistics, Update
 from jaxmix.search.settings import GUARD
 
 Logits = Float[Array, "k g+1"]
@@ -13,7 +13,6 @@ Logits = Float[Array, "k g+1"]
 
 ABSENT = -1e30
 """The log weight of padding."""
-TINY_MASS = 1e-10
 
 
 def mixing(logits: Logits, live: Bool[Array, " k"]) -> Mixing:

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 
+from jaxmix.families.model import TINY_MASS
 from jaxmix.search import gating
 from jaxmix.search.problem import Objective, Target
 from jaxmix.solvers.loop import Evaluation, Iterate, Theta
@@ -24,7 +25,7 @@ class Likelihood(Objective):
         own = model.update(free, found, under)
 
         # An empty component keeps its place, so that it can take rows again.
-        moved = jnp.where(found.mass[:, None] > gating.TINY_MASS, own.proposal, free)
+        moved = jnp.where(found.mass[:, None] > TINY_MASS, own.proposal, free)
         objective = found.log_likelihood + weights.penalty + own.penalty
         evaluation = Evaluation(
             Iterate(theta, objective, found.log_likelihood, found.entropy, found.mass),

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmix import linalg
+from jaxmix.families.model import TINY_MASS
 from jaxmix.observations import Data
-from jaxmix.search.gating import TINY_MASS
 from jaxmix.search.settings import STARTS
 from jaxmix.tracing import repeat
 from jaxmix_kernels import einsum

@@ -63,7 +63,7 @@ def _convergences(search: Search, capacity: int) -> list[Stage]:
     """A cusp stays smoothed until the last level, where only EM can finish on it."""
     sizes, is_em = coreset.sizes(search.model, capacity, search.max_k), search.solver == Squarem()
     last = len(sizes) - 1
-    # A user's optimiser was promised the likelihood itself, on all the rows.
+    # `Gradient` hands its optimiser the likelihood itself, on all the rows.
     on_rows = search.objective.is_likelihood and not is_em
     levels = tuple(range(last if on_rows else min(1, last), last + 1))
     smoothing = tuple(

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
+from jaxmix.families.model import TINY_MASS
 from jaxmix.observations import Data
 from jaxmix.search import degeneracy, partitions
-from jaxmix.search.gating import TINY_MASS
 from jaxmix.search.ordering import ranks
 from jaxmix.search.problem import Search
 from jaxmix.search.settings import STARTS

@@ -7,6 +7,8 @@ from jax.sharding import Mesh, PartitionSpec
 jax.config.update("jax_num_cpu_devices", 2)
 
 import jaxmix as jm  # noqa: E402
+from jaxmix.search import backend  # noqa: E402
+from jaxmix_kernels import choose_layout  # noqa: E402
 from tests.engine.jobs import JOBS, PAIR, SLOW_JOBS, TRUTH  # noqa: E402
 
 
@@ -28,3 +30,10 @@ keys = jax.random.split(jax.random.key(0), 2)
 jax.eval_shape(sharded(lambda key: jm.core.fit(PAIR, 2, key=key)), keys)
 jax.eval_shape(sharded(lambda x: jm.core.maximise(TRUTH, x)), np.stack([PAIR, PAIR]))
 assert sharded(of_draws)(keys).tolist() == [3, 3]
+
+if jax.__version_info__ >= (0, 11, 2):
+    from tests.kernels.test_programs import H100
+
+    backend.choose_layout = lambda _, **shape: choose_layout(H100, **shape)
+    traced = sharded(lambda key: jm.core.fit(TRUTH.sample(300, seed=key), 2, key=key)).trace(keys)
+    assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()

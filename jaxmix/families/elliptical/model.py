@@ -16,8 +16,18 @@ from jaxmix.families.elliptical import constraints, steps
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.elliptical.parameterisation import Parameters, affine
 from jaxmix.families.elliptical.passes import INTERVAL_NODES, Passes
-from jaxmix.families.elliptical.steps import TINY_MASS, Limits, MStep
-from jaxmix.families.model import Conditions, Free, Mixing, Model, Named, Statistics, Units, Update
+from jaxmix.families.elliptical.steps import Limits, MStep
+from jaxmix.families.model import (
+    TINY_MASS,
+    Conditions,
+    Free,
+    Mixing,
+    Model,
+    Named,
+    Statistics,
+    Units,
+    Update,
+)
 from jaxmix.linalg import Matrices
 from jaxmix.observations import Data
 from jaxmix_kernels import (
@@ -116,13 +126,12 @@ class EllipticalModel(Model):
 
     def named(self, free: Free, box: Box) -> Named:
         named = self._unpack(free).named()
-        # The change of units may have rounded a parameter just past its bound.
+        # The change of units may have rounded a parameter just past its bound. Its derivative
+        # already keeps to the bound.
         for name in "loc", "scale", "df":
             if name in named and (ends := getattr(box, name)) is not None:
-                value = named[name]
-                named[name] = lax.stop_gradient(jnp.clip(value, *ends)) + (
-                    value - lax.stop_gradient(value)
-                )
+                fixed = lax.stop_gradient(named[name])
+                named[name] = jnp.clip(fixed, *ends) + (named[name] - fixed)
         return named
 
     def rescaled(self, free: Free, units: Units) -> Free:
@@ -174,9 +183,8 @@ class EllipticalModel(Model):
         response, design = split(self._filled(data).points, *self._sizes)
         if len(design) == 1:
             return response[None]
-        return (response - einsum("kc,cn->kn", self._unpack(free).coef[:, 0], design))[
-            :, None
-        ] * design
+        residual = response - einsum("kc,cn->kn", self._unpack(free).coef[:, 0], design)
+        return residual[:, None] * design
 
     def statistics(self, mixing: Mixing, free: Free, data: Data, under: Conditions) -> Statistics:
         components = self.components(free, under.visit.smoothing)._replace(**mixing._asdict())

@@ -12,11 +12,9 @@ from jaxmix.bounds import Box
 from jaxmix.families.elliptical import constraints
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.elliptical.parameterisation import Parameters, with_diagonal
-from jaxmix.families.model import Conditions, Update
+from jaxmix.families.model import TINY_MASS, Conditions, Update
 from jaxmix.linalg import Matrices
 from jaxmix_kernels import Components, Sums
-
-TINY_MASS = 1e-10
 
 
 class Limits(NamedTuple):
