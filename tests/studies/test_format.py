@@ -16,7 +16,7 @@ from jaxmix.studies import Scenario
 FIXTURE = Path(__file__).with_name("version-1")
 PAIR = jm.Mixture(jm.Gaussian(), [0.4, 0.6], [0, 3], [1, 0.7])
 LINES = jm.Mixture(jm.Gaussian(), [0.5, 0.5], coef=[[0, 2], [1, -2]], scale=0.3)
-COLUMNS = jm.Mixture(jm.StudentT(df=5), [0.5, 0.5], [[0, 0], [5, 5]], scale=1.0)
+COLUMNS = jm.Mixture(jm.Gaussian(), [0.5, 0.5], [[0, 0], [5, 5]], scale=1.0)
 
 
 def normal(key, n):
