@@ -144,8 +144,10 @@ class _Rounds:
         return (search.orders == search.init_k) & search.init_alone
 
     def _is_usable(self, fits: Iterate) -> Bool[Array, " max_k"]:
+        """Under another objective, an `init` with no rivals may end on a plateau, and stays."""
         orders = self.stage.search.orders
-        return ~degeneracy.has_empty(fits.mass, orders[:, None] >= orders)
+        is_full = ~degeneracy.has_empty(fits.mass, orders[:, None] >= orders)
+        return is_full if self.stage.objective.is_likelihood else is_full | self._is_closed
 
     def _starts(
         self, state: _State, index: Int[Array, ""]
