@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 import jax
 
 from jaxmix.bounds import Bounds
-from jaxmix.checks import require_count
+from jaxmix.checks import require_count, require_known
 from jaxmix.criteria import Criterion, as_criterion
 from jaxmix.families import Family, Gaussian
 from jaxmix.host.batching import fit_all
@@ -122,9 +122,7 @@ def fit_many(datasets: Any, k: int, **options: Unpack[Options]) -> Fits:
 
 def plans(min_k: int, max_k: int, options: Mapping[str, Any]) -> list[Plan]:
     """One for each family."""
-    if unknown := options.keys() - Options.__optional_keys__:
-        known = ", ".join(Options.__annotations__)
-        raise TypeError(f"Unknown option {min(unknown)!r}. The options are {known}.")
+    require_known(options, Options.__annotations__)
     given = {name: value for name, value in options.items() if value is not None}
     family = given.pop("family", None)
     if family is None:

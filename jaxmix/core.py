@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxmix.bounds import Bounds
-from jaxmix.checks import require_count
+from jaxmix.checks import require_count, require_known
 from jaxmix.criteria import Criterion, Evidence, Penalised, as_criterion, chosen_orders
 from jaxmix.families import Family, Gaussian
 from jaxmix.families.model import Form
@@ -215,9 +215,7 @@ def _sorted(data: Data) -> Data:
 
 
 def _plan(key: Seed, min_k: int, max_k: int, options: SearchOptions) -> Plan:
-    if unknown := options.keys() - SearchOptions.__optional_keys__:
-        known = ", ".join(SearchOptions.__annotations__)
-        raise TypeError(f"Unknown option {min(unknown)!r}. The options are {known}.")
+    require_known(options, SearchOptions.__annotations__)
     family = options.get("family") or getattr(options.get("init"), "family", Gaussian())
     given: dict[str, Any] = {name: options.get(name) for name in ("starts", "init", "layout")}
     estimator, bounds = options.get("estimator") or EM(), options.get("bounds") or Bounds()

@@ -3,8 +3,8 @@
 from typing import Any, Self
 
 import equinox as eqx
-import numpy as np
 
+from jaxmix.checks import require_finite
 from jaxmix.families import Family
 from jaxmix.families.base import with_intercepts
 from jaxmix.families.model import Named
@@ -84,8 +84,7 @@ def checked_mixing(weights: Any, gate: Any) -> Named:
     if is_traced(mixing):
         return mixing
     for name, value in mixing.items():
-        if not np.isfinite(value).all():
-            raise ValueError(f"{name} must be finite, but it is {value.tolist()}.")
+        require_finite(name, value)
     if (weights < 0).any() or abs(weights.sum() - 1) > 1e-5:
         raise ValueError(
             f"weights must be at least 0 and sum to 1, but they are {weights.tolist()}."

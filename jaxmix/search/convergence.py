@@ -35,7 +35,7 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
     collapse. An order that takes the lead earns a tighter tolerance, and goes on.
     """
     search, traced, problem = stage.search, problem, lax.stop_gradient(problem)
-    orders = search.orders[search.min_k - 1 :]
+    orders = search.asked_orders
     fits = jax.tree.map(lambda leaf: leaf[-len(orders) :], lax.stop_gradient(before.fits))
     fits = cast(fits, problem.n.dtype)
     wanted = problem.feasible[-len(orders) :] & jnp.isfinite(fits.objective)
@@ -80,7 +80,7 @@ def _on_rows(stage: Stage, theta: Theta, inputs: tuple[Problem, Any, Any, Any]) 
 def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State) -> _State:
     """One run of the solver for each pending order."""
     search, before, most = stage.search, state.fits, problem.options.max_iter
-    orders, thinning = search.orders[search.min_k - 1 :], stage.thinning(problem, turn)
+    orders, thinning = search.asked_orders, stage.thinning(problem, turn)
     is_coreset = jnp.asarray(np.array(stage.levels) < len(problem.levels) - 1)[turn]
     # A subsample shows chance clusters that the rows do not, so there the guard stays on.
     is_thinned = is_coreset & (search.model.coreset == "subsample")

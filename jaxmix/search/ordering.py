@@ -1,4 +1,4 @@
-"""Rows in an order that depends on neither the caller's order nor the units. NumPy or JAX."""
+"""Rows in an order that depends on neither the caller's order nor the units."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from jaxmix.tracing import namespace
 
 def sort_key(values: Any) -> Any:
     """One column's value, or a fixed direction through several. Rows that lack as many cells lie
-    together, so that most tiles of the pass have few.
+    together, so that most tiles of the pass have few. NumPy or JAX.
     """
     xp, columns = namespace(values), values.shape[-2]
     if columns == 1:
@@ -33,14 +33,13 @@ def sort_key(values: Any) -> Any:
 
 def in_order(data: Data, capacity: int) -> Data:
     """The usable rows, sorted, and then padding, which repeats the last with a weight of 0."""
-    xp, is_usable = namespace(data), data.is_usable
-    values = data.values if xp is np else jax.lax.stop_gradient(data.values)
-    order = xp.argsort(xp.where(is_usable, sort_key(values), np.inf), axis=-1)
+    is_usable, values = data.is_usable, jax.lax.stop_gradient(data.values)
+    order = jnp.argsort(jnp.where(is_usable, sort_key(values), np.inf), axis=-1)
     places, used = np.arange(capacity, dtype=np.int32), is_usable.sum(-1, keepdims=True)
-    rows = xp.take_along_axis(order, xp.minimum(places, xp.maximum(used - 1, 0)), -1)
+    rows = jnp.take_along_axis(order, jnp.minimum(places, jnp.maximum(used - 1, 0)), -1)
     return data.replace(
-        values=xp.take_along_axis(data.values, rows[..., None, :], -1),
-        weight=xp.where(places < used, xp.take_along_axis(data.counts, rows, -1), 0),
+        values=jnp.take_along_axis(data.values, rows[..., None, :], -1),
+        weight=jnp.where(places < used, jnp.take_along_axis(data.counts, rows, -1), 0),
     )
 
 

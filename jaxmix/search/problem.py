@@ -142,6 +142,11 @@ class Search:
         return np.arange(1, self.max_k + 1, dtype=np.int32)
 
     @property
+    def asked_orders(self) -> Int[np.ndarray, " orders"]:
+        """Those below `min_k` serve only to make starts."""
+        return self.orders[self.min_k - 1 :]
+
+    @property
     def is_local(self) -> bool:
         """Whether there is nothing to do but follow `init`."""
         return self.init_alone and self.min_k == self.max_k

@@ -71,7 +71,7 @@ class Solution(NamedTuple):
 
 
 def report(search: Search, origin: Origin, progress: Progress) -> Solution:
-    orders, n = search.orders[search.min_k - 1 :], origin.n
+    orders, n = search.asked_orders, origin.n
     live, fits = orders[:, None] >= search.orders, cast(progress.fits, n.dtype)
     exists = jnp.isfinite(fits.objective) & jnp.isfinite(fits.log_likelihood)
     least_mass = 0 if origin.box.min_weight is None else origin.box.min_weight * n

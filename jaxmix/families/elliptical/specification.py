@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxmix import linalg
+from jaxmix.checks import require_finite
 from jaxmix.families.base import shaped, with_intercepts
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.model import Named
@@ -59,8 +60,7 @@ def _shaped(name: str, value: Any, k: int, p: int) -> Any:
 
 def _check_values(values: Named) -> None:
     for name, value in () if is_traced(values) else values.items():
-        if not np.isfinite(value).all():
-            raise ValueError(f"{name} must be finite, but it is {value.tolist()}.")
+        require_finite(name, value)
         if name in ("scale", "df") and (value <= 0).any():
             raise ValueError(f"{name} must be positive, but it is {value.tolist()}.")
         if name in ("scale_matrix", "covariance") and not _is_positive_definite(value):
