@@ -9,14 +9,14 @@ import jax
 from jaxmix.bounds import Bounds
 from jaxmix.checks import require_count, require_known
 from jaxmix.criteria import Criterion, as_criterion
-from jaxmix.families import Family, Gaussian
+from jaxmix.families import Family
 from jaxmix.host.batching import fit_all
 from jaxmix.host.inputs import as_collection, as_dataset, as_datasets
 from jaxmix.mixture import Mixture
 from jaxmix.observations import Data
 from jaxmix.results import Fit, Fits, Selection, Selections
 from jaxmix.results.table import FitTable
-from jaxmix.search.estimators import EM, Estimator
+from jaxmix.search.estimators import Estimator
 from jaxmix.search.plan import MAX_K, Plan
 from jaxmix.seeds import Seed
 from jaxmix.tables import DataError
@@ -46,6 +46,10 @@ class Options(TypedDict, total=False):
     """The starts that run for each order in each round: 8 by default."""
     init: Mixture | None
     """The start for its own order; the only one, unless `starts` is given."""
+    prune: bool | None
+    """False converges every order. By default, one that the criterion cannot choose may end as
+    `pruned`, unless the estimator has a `tol`.
+    """
     seed: Seed
     layout: Layout | None
     """Force a layout of the pass: "xla", "matmul" or "mosaic"."""
@@ -123,17 +127,12 @@ def fit_many(datasets: Any, k: int, **options: Unpack[Options]) -> Fits:
 def plans(min_k: int, max_k: int, options: Mapping[str, Any]) -> list[Plan]:
     """One for each family."""
     require_known(options, Options.__annotations__)
-    given = {name: value for name, value in options.items() if value is not None}
-    family = given.pop("family", None)
-    if family is None:
-        family = getattr(given.get("init"), "family", Gaussian())
+    family = options.get("family")
     families = family if isinstance(family, list | tuple) else [family]
     if not families:
         raise ValueError("family is an empty list; give at least one, such as jm.Gaussian().")
-    shared: dict[str, Any] = {"estimator": EM()} | {
-        name: given[name] for name in given.keys() - set(_PER_ROW)
-    }
-    return [Plan(each, min_k=min_k, max_k=max_k, **shared) for each in dict.fromkeys(families)]
+    shared = {name: options[name] for name in options.keys() - {"family", *_PER_ROW}}
+    return [Plan.of(min_k, max_k, family=each, **shared) for each in dict.fromkeys(families)]
 
 
 Datasets = Sequence[Data | DataError]
@@ -143,8 +142,7 @@ Keys = tuple[Hashable, ...] | None
 def _select(
     datasets: Datasets, keys: Keys, criterion: Criterion, min_k: int, max_k: int, options: Options
 ) -> Selections:
-    each = plans(min_k, max_k, options)
-    criterion.check(each[0].orders)
+    each = [plan.under(criterion) for plan in plans(min_k, max_k, options)]
     return Selections(
         tuple(FitTable.of_engine(fit_all(datasets, plan), datasets) for plan in each),
         keys,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 DEFAULT_DF_RANGE = (1.0, 200.0)
+_ROUNDING = 1e-5
 
 
 class Box(NamedTuple):
@@ -69,6 +70,16 @@ class Bounds:
             np.array(self.df),
             np.array(self.min_weight, float) if self.min_weight else None,
         )
+
+
+def is_on(values: np.ndarray, ends: tuple[Any, Any], unit: Any = None) -> np.ndarray:
+    """Whether any of each component's values is at one of two different ends, to within rounding
+    in `unit`, which by default is the value itself.
+    """
+    low, high = map(np.asarray, ends)
+    gap = np.minimum(abs(values - low), abs(values - high))
+    is_near = (gap < _ROUNDING * (values if unit is None else unit)) & (low < high)
+    return is_near.reshape(len(values), -1).any(1)
 
 
 def _interval(name: str, given: Any, default: tuple[float, float]) -> tuple[Any, Any]:

@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxmix.bounds import Bounds
 from jaxmix.checks import require_count, require_known
 from jaxmix.criteria import Criterion, Evidence, Penalised, as_criterion, chosen_orders
-from jaxmix.families import Family, Gaussian
+from jaxmix.families import Family
 from jaxmix.families.model import Form
 from jaxmix.mixture import Mixture, densities, evaluation
 from jaxmix.observations import Data
@@ -57,6 +57,7 @@ class SearchOptions(TypedDict, total=False):
     bounds: Bounds | None
     starts: int | None
     init: Mixture | None
+    prune: bool | None
     layout: Layout | None
     covariates: ArrayLike | None
     concomitants: ArrayLike | None
@@ -124,9 +125,8 @@ def select(
     """The search of `jm.select`, for `x` of shape (n,) or (n, p). Derivatives are implicit: those
     of each order's maximum, as a function of the data.
     """
-    criterion, plan = as_criterion(criterion), _plan(key, min_k, max_k, options)
-    criterion.check(plan.orders)
-    data = _data(x, options)
+    criterion = as_criterion(criterion)
+    plan, data = _plan(key, min_k, max_k, options).under(criterion), _data(x, options)
     found = _run(*_search(plan, data, options.get("missing")))
     sizes = plan.n_parameters(data.widths)
     evidence = Evidence(plan.orders, sizes, found.n[0], found.log_likelihood, found.entropy)
@@ -216,10 +216,8 @@ def _sorted(data: Data) -> Data:
 
 def _plan(key: Seed, min_k: int, max_k: int, options: SearchOptions) -> Plan:
     require_known(options, SearchOptions.__annotations__)
-    family = options.get("family") or getattr(options.get("init"), "family", Gaussian())
-    given: dict[str, Any] = {name: options.get(name) for name in ("starts", "init", "layout")}
-    estimator, bounds = options.get("estimator") or EM(), options.get("bounds") or Bounds()
-    return Plan(family, estimator, min_k, max_k, bounds, seed=key, **given)
+    names = "family", "estimator", "bounds", "starts", "init", "prune", "layout"
+    return Plan.of(min_k, max_k, seed=key, **{name: options.get(name) for name in names})
 
 
 def _data(x: ArrayLike, options: SearchOptions) -> Data:

@@ -22,7 +22,7 @@ _ESTIMATORS = {
 _PARAMETERS = ("weights", "loc", "scale", "scale_matrix", "covariance", "coef", "df", "gate")
 _CHAIN = ("transition", "persistence")
 _TABLES = ("covariates", "concomitants")
-_FIT = ("family", "k", "min_k", "max_k", "starts", "bounds", "estimator")
+_FIT = ("family", "k", "min_k", "max_k", "starts", "prune", "bounds", "estimator")
 _STUDY = ("truth", "truths", "n", "replicates", "seed", "criteria", "losses", "chunk", *_FIT)
 
 

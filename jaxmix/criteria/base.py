@@ -3,13 +3,14 @@
 import abc
 import dataclasses
 import math
+import warnings
 from typing import NamedTuple
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxmix.tracing import namespace
+from jaxmix.tracing import is_traced, namespace
 
 
 class Evidence(NamedTuple):
@@ -34,6 +35,18 @@ class Criterion(eqx.Module):
             raise TypeError(f"criterion must be an instance such as jm.BIC(), not {value!r}.")
         return value
 
+    @property
+    def is_monotone(self) -> bool:
+        """Whether an order's score depends on its own fit alone, and falls as that improves."""
+        return False
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether it is also known to charge at least what BIC does for each further component,
+        so that it cannot choose an order that BIC rules out.
+        """
+        return False
+
     def check(self, orders: Int[np.ndarray, " orders"]) -> None:
         """Raise if this criterion cannot choose among these orders."""
 
@@ -41,11 +54,15 @@ class Criterion(eqx.Module):
     def score(self, evidence: Evidence) -> Float[np.ndarray, "*sets orders"]: ...
 
     def scores(self, evidence: Evidence) -> Float[np.ndarray, "*sets orders"]:
-        """`score`, with infinity for an order that has no fit."""
+        """`score`, with infinity for an order that has no fit, or whose score is NaN."""
         self.check(evidence.orders)
         xp = namespace(evidence)
         with np.errstate(invalid="ignore", divide="ignore"):
-            return xp.where(xp.isnan(evidence.log_likelihoods), np.inf, self.score(evidence))
+            scores = xp.where(xp.isnan(evidence.log_likelihoods), np.inf, self.score(evidence))
+        if not is_traced(scores) and xp.isnan(scores).any():
+            orders = np.unique(evidence.orders[np.nonzero(np.isnan(scores))[-1]]).tolist()
+            warnings.warn(f"{self} is NaN for k in {orders}, which it cannot choose.", stacklevel=2)
+        return xp.where(xp.isnan(scores), np.inf, scores)
 
     def __str__(self) -> str:
         """The call that makes this criterion, with keyword defaults left out."""

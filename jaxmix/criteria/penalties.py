@@ -35,6 +35,14 @@ class Penalised(Criterion):
                 f"not {self.alpha!r}."
             )
 
+    @property
+    def is_monotone(self) -> bool:
+        return type(self) in (AIC, BIC, EpsBIC, NuBIC, PanIC, ICL)  # A subclass may do anything.
+
+    @property
+    def is_strict(self) -> bool:
+        return type(self) in (BIC, EpsBIC, NuBIC, PanIC) and self.alpha in ("dim/2", "dim^2/2")
+
     @abc.abstractmethod
     def rate(self, n: Sizes) -> Any: ...
 

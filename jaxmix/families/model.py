@@ -138,6 +138,13 @@ class Model(abc.ABC):
         return False
 
     @property
+    def is_smooth(self) -> bool:
+        """Whether Newton's method applies: `log_densities` is exact and has two derivatives,
+        `penalties` is the guard, and `box` holds every constraint.
+        """
+        return False
+
+    @property
     def scaling(self) -> Literal["own", "common"] | None:
         """Whether the model stays the same if each response gets a unit of its own, only if all
         get one in common, or (None) only in the data's units.
@@ -219,9 +226,23 @@ class Model(abc.ABC):
         """A nearby point that meets the constraints."""
         return free
 
+    def penalties(self, free: Free, under: Conditions) -> Float[Array, " k"]:
+        """Each component's term of the guard."""
+        return jnp.zeros_like(free[:, 0])
+
+    def box(self, free: Free, grain: Array, under: Conditions) -> Float[Array, "2 k size"]:
+        """Low and high, for components whose nodes have this mean variance."""
+        return jnp.stack([free - jnp.inf, free + jnp.inf])
+
     def log_scales(self, free: Free, mass: Float[Array, " k"]) -> Float[Array, "k axes"]:
         """How wide each component is. With no scale to watch, a small one counts as narrow."""
         return jnp.log1p(mass)[:, None] / 2
+
+    def on_bounds(self, named: Named, bounds: Bounds, steps: Any) -> dict[str, Any]:
+        """For some parameters, whether each component's rests on a bound or a floor. In NumPy and
+        the data's units, whose columns are rounded to `steps`.
+        """
+        return {}
 
     def is_unresolved(self, free: Free, layout: Layout) -> Bool[Array, " k"]:
         """Whether each component is too narrow for the precision of `free` in this layout."""

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmix import linalg
-from jaxmix.bounds import Bounds, Box
+from jaxmix.bounds import Bounds, Box, is_on
 from jaxmix.families.model import Conditions, Free, Mixing, Model, Named, Statistics, Units, Update
 from jaxmix.observations import Data
 from jaxmix_kernels import Layout, Points, over_tiles
@@ -150,6 +150,14 @@ class ScoringModel(Model):
 
     def gradient(self, free: Free, statistics: Statistics, under: Conditions) -> Free:
         return statistics.own[0]
+
+    def on_bounds(self, named: Named, bounds: Bounds, steps: Any) -> dict[str, Any]:
+        """Near the end of a half-line, a value may just be in small units."""
+        return {
+            name: is_on(named[name], (low, high), unit=high - low)
+            for name, (low, high) in self.family.ranges.items()
+            if high - low < np.inf
+        }
 
     def _estimated(self, weights: Float[Array, "k n"], data: Data) -> Free:
         """An estimate on the edge of its range is moved just inside."""

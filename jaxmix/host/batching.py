@@ -35,14 +35,16 @@ class Fitted:
 
     Attributes:
         solutions: as (data sets, orders, ...). The components past an order are NaN.
-        rounding: the width of the intervals that the likelihood is of; 0 for the plain density.
+        steps: (data sets, responses): what each column is rounded to, or 0.
+        is_coarse: whether the likelihood is of intervals that wide, and not the plain density.
         reasons: for each data set with an order that has no fit, why.
     """
 
     plan: Plan
     widths: Widths
     solutions: Solution
-    rounding: np.ndarray
+    steps: np.ndarray
+    is_coarse: np.ndarray
     set_aside: dict[int, SetAside] = dataclasses.field(default_factory=dict)
     reasons: dict[int, str] = dataclasses.field(default_factory=dict)
 
@@ -61,7 +63,7 @@ class Fitted:
             np.full(lead, Status.INVALID.code, np.int8),
             *(np.zeros(lead, dtype) for dtype in (int, float, bool)),
         )
-        return Fitted(plan, widths, solutions, np.zeros(count))
+        return Fitted(plan, widths, solutions, np.zeros((count, widths[0])), np.zeros(count, bool))
 
     def put(self, sets: Any, found: Solution) -> None:
         """Overwrite these data sets with the first of `found`."""
@@ -213,7 +215,8 @@ class _Job:
             form = form_of(data)
             if form.is_coarse or form.missing:  # A family keeps only what it has a use for.
                 form = self.plan.family.model(form, self.plan.bounds).form
-            fitted.rounding[index] = data.rounding[0] if form.is_coarse else 0
+            if data.rounding is not None:
+                fitted.steps[index], fitted.is_coarse[index] = data.rounding, form.is_coarse
             groups[form, self.machine.backend.capacity(len(data))][index] = data
         return groups
 

@@ -24,13 +24,15 @@ def as_dataset(
                 raise DataError(
                     f"{role} has {len(tables[role][0])} rows, but the data has {len(response)}."
                 )
-    return Data.of(
+    data = Data.of(
         response,
         tables["covariates"][0],
         tables["concomitants"][0],
         weight=None if sample_weight is None else _frequencies(tables["sample_weight"][0]),
         names=Columns(response_names, tables["covariates"][1], tables["concomitants"][1]),
     )
+    # A result keeps its data, to finish pruned orders, and the caller may reuse these arrays.
+    return jax.tree.map(lambda leaf: leaf.copy(order="C"), data)
 
 
 def as_datasets(items: Sequence[Any], *extras: Sequence[Any] | None) -> list[Data | DataError]:

@@ -22,9 +22,6 @@ from jaxmix.results import Selection, Status, display
 from jaxmix.search.plan import Plan
 from jaxmix.seeds import Seed
 
-# Plateaus make a surplus component slow to converge, and any tolerance gives a valid test.
-_TOL = 0.2
-
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class LikelihoodRatioTest(Replicated):
@@ -109,6 +106,8 @@ def likelihood_ratio_test(
 
     rows, tests, failures = observed(selection.best), [], Counter[str]()
     for k in orders:
+        if selection.fits[k].status == Status.PRUNED:
+            selection = selection.finished()
         null = sampler(selection.fits[k], "parametric", (*entropy, k))
         equal = _equal_search(plan, k, starts)
         refit = fit_all([rows], equal).solutions
@@ -128,14 +127,9 @@ def likelihood_ratio_test(
 
 
 def _equal_search(plan: Plan, k: int, starts: int | None) -> Plan:
-    """No start that suits only the data, and no early stop for the order that trails."""
-    estimator = plan.estimator
-    if estimator.tol is None:
-        estimator = dataclasses.replace(estimator, tol=_TOL)
+    """With no start that suits only the data."""
     starts = plan.starts if starts is None else starts
-    return dataclasses.replace(
-        plan, min_k=k, max_k=k + 1, init=None, starts=starts, estimator=estimator
-    )
+    return dataclasses.replace(plan, min_k=k, max_k=k + 1, init=None, starts=starts)
 
 
 def _statistic(log_likelihoods: Float[np.ndarray, "*sets 2"]) -> Float[np.ndarray, " *sets"]:

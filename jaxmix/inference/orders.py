@@ -74,7 +74,7 @@ def bootstrap_orders(
     Resampled rows repeat, which looks like structure, so that method leans to larger orders.
     """
     source = sampler(selection.best, method, entropy_of(replicates, seed))
-    plan, orders = source_of(selection.best).plan, selection.orders
+    plan, orders = source_of(selection.best).plan.under(selection.criterion), selection.orders
     # In a resample, a row has one more copy of itself on average.
     repeats = 2 if method == "nonparametric" else 1
     plans = [

@@ -95,8 +95,10 @@ def bootstrap_parameters(
     A replicate whose fit has a redundant component fails, since that has no parameters to read.
     """
     entropy = entropy_of(replicates, seed)
-    source = sampler(fit, method, entropy)
     require_level(level, 0.95)
+    if fit.status == Status.PRUNED:
+        fit = source_of(fit).in_full()[fit.k]
+    source = sampler(fit, method, entropy)
     plan, mixture = source_of(fit).plan, fit.mixture
     assert mixture is not None
     if replicates * fit.n_parameters > MAX_KEPT_NUMBERS:

@@ -14,7 +14,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxmix.families.elliptical.constraints import resolvable_variance
 from jaxmix.families.model import TINY_MASS, Conditions, Mixing, Statistics, Units
 from jaxmix.observations import Data
 from jaxmix.pseudo.bandwidth import window_bandwidth
@@ -123,7 +122,8 @@ class KernelObjective(Objective):
             return value.objective, value
 
         slope, (value, mixture, sums, information) = jax.grad(objective, has_aux=True)(theta)
-        ones, box = jnp.ones_like(information), _box(mixture, sums, target.under)
+        ones, grain = jnp.ones_like(information), sums.grain / (sums.mass[:, 0] + TINY_MASS)
+        box = target.box(theta, grain)
         reach = jnp.stack([ones, jnp.sqrt(mixture.variance), ones], axis=1)
         metric = (information[:, None] + 0.1) * jnp.array([1, 1, 2]) / reach**2
         filled = theta.at[:, 0].set(mixture.log_weight)
@@ -185,16 +185,3 @@ def _nearest(given: _Normals, live: Mask, data: _Passes) -> tuple[_Normals, Scal
     fixed = data.frozen(weights)  # At their optimum, a change in them is worth nothing.
     closeness = (fixed * (2 * b - (A * fixed).sum(1))).sum()
     return given._replace(log_weight=log_weights(weights)), closeness
-
-
-def _box(mixture: _Normals, sums: Sums, under: Conditions) -> Float[Array, "2 k 3"]:
-    """The user's bounds, and the least scale that the data's rounding and grouping resolve."""
-    assert sums.grain is not None
-    limits, grain = under.context, sums.grain / jnp.maximum(sums.mass[:, 0], TINY_MASS)
-    least = resolvable_variance(mixture.loc[:, None, None], under.visit.layout, grain)[:, 0]
-    low = jnp.maximum(jnp.sqrt(least), limits.floor)
-    anywhere = jnp.array([[-jnp.inf], [jnp.inf]], low.dtype)
-    scale = jnp.exp(anywhere[:, 0]) if limits.box.scale is None else limits.box.scale
-    log_scale = jnp.log(jnp.stack(jnp.broadcast_arrays(jnp.clip(low, *scale), scale[1])))
-    loc = anywhere if limits.box.loc is None else limits.box.loc
-    return jnp.stack(jnp.broadcast_arrays(anywhere, loc, log_scale), axis=-1)

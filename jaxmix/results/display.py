@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxmix.search.solution import Status
+
 if TYPE_CHECKING:
     from jaxmix.mixture import Mixture
     from jaxmix.results import Fit, Fits, Selection, Selections
@@ -56,6 +58,8 @@ def of_selection(selection: "Selection") -> Sections:
     best = selection.best
     if best.mixture is None:
         return [f"No fit: {best.status}. {best.reason}"]
+    if not selection.k:
+        return [f"No choice: {selection.reason}"]
     fits = [fit for each in selection.candidates.values() for fit in each.values()]
     table = {
         name: [_fixed(value, 3) for value in column]
@@ -65,7 +69,8 @@ def of_selection(selection: "Selection") -> Sections:
         if name != "chosen" and (name != "family" or len(selection.candidates) > 1)
     }
     table[""] = ["<- chosen" if fit is best else "" for fit in fits]
-    remarks = [*dict.fromkeys(f"{f.status}: {f.reason}" for f in fits if f.mixture is None)]
+    unusable = [fit for fit in fits if fit.mixture is None or fit.status == Status.PRUNED]
+    remarks = [*dict.fromkeys(f"{fit.status}: {fit.reason}" for fit in unusable)]
     if selection.at_max_k:
         remarks.append(f"k = {best.k} is the largest order tried; raise max_k to look further.")
     return [
@@ -170,6 +175,10 @@ def components(mixture: "Mixture") -> dict[str, Any]:
 
 def _remarks(fit: "Fit") -> list[str]:
     remarks = [f"{fit.status}: {fit.reason}"] if fit.reason else []
+    remarks += [
+        f"On a bound or a floor: {name} of component {', '.join(map(str, held))}."
+        for name, held in fit.on_bounds.items()
+    ]
     remarks += [
         f"Atom at {np.asarray(atom.value).tolist()} with weight {atom.weight:.4g}: exact ties, "
         "set aside and not counted in k."

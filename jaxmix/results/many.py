@@ -136,8 +136,10 @@ class Selections(_Many[Selection]):
         return self._only.parameters
 
     def choose(self, criterion: Criterion) -> "Selections":
-        """The same fits under another criterion."""
-        return Selections(self.tables, self.labels, Criterion.checked(criterion))
+        """The same fits under another criterion. Pruned orders that it could choose converge."""
+        criterion = Criterion.checked(criterion)
+        tables = tuple(table.ready_for(criterion) for table in self.tables)
+        return Selections(tables, self.labels, criterion)
 
     def plot(self, *, figure: "Figure | None" = None) -> "Figure":
         """How many data sets chose each k."""

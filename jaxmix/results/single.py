@@ -10,10 +10,12 @@ from jaxtyping import Float, Int
 
 from jaxmix.criteria import Criterion, Evidence, chosen_orders
 from jaxmix.families import Family
+from jaxmix.host.batching import fit_all
 from jaxmix.host.screening import Atom
 from jaxmix.mixture import Mixture
 from jaxmix.observations import Data
 from jaxmix.results import display
+from jaxmix.search import pruning
 from jaxmix.search.plan import Plan
 from jaxmix.search.solution import Status
 
@@ -30,6 +32,13 @@ class Source(NamedTuple):
     dataset: Data
     plan: Plan
 
+    def in_full(self) -> Mapping[int, "Fit"]:
+        """The fits of every order, with none pruned."""
+        from jaxmix.results.table import FitTable
+
+        fitted = fit_all([self.dataset], dataclasses.replace(self.plan, prune=False))
+        return FitTable.of_engine(fitted, [self.dataset]).fits(0)
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fit(display.Displayed):
@@ -44,6 +53,8 @@ class Fit(display.Displayed):
         outliers: the positions of gross outliers, which are outside them too.
         n_dropped: the rows left out for having nothing observed, or a missing covariate.
         rounding: if positive, the likelihood is of intervals this wide, per unit of length.
+        on_bounds: by parameter, the components that end on a bound or on the floor for rounded
+            data, such as {"df": (0,)}. The likelihood would go on rising beyond it.
         source: the data and options. A fit that was loaded from a file has none.
     """
 
@@ -60,6 +71,7 @@ class Fit(display.Displayed):
     outliers: tuple[int, ...] = ()
     n_dropped: int = 0
     rounding: float = 0.0
+    on_bounds: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
     reason: str | None = None
     source: Source | None = None
 
@@ -123,8 +135,7 @@ class Selection(display.Displayed):
     @functools.cached_property
     def scores(self) -> Float[np.ndarray, " orders"]:
         """2n times the criterion's objective: lower is better, and infinity means no fit."""
-        columns = self._each("n_parameters"), self._each("n")[0], self.log_likelihoods
-        return self.criterion.scores(Evidence(self.orders, *columns, self._each("entropy")))
+        return self.criterion.scores(self._evidence)
 
     @property
     def k(self) -> int:
@@ -146,6 +157,8 @@ class Selection(display.Displayed):
 
     @property
     def reason(self) -> str | None:
+        if not self.k and self.best.mixture is not None:
+            return f"{self.criterion} gives no order a finite score."
         return self.best.reason
 
     @property
@@ -161,8 +174,24 @@ class Selection(display.Displayed):
         return self.best.n_dropped
 
     def choose(self, criterion: Criterion) -> "Selection":
-        """The same fits under another criterion."""
-        return Selection(self.candidates, Criterion.checked(criterion))
+        """The same fits under another criterion. Pruned orders that it could choose converge."""
+        criterion, candidates = Criterion.checked(criterion), dict(self.candidates)
+        for family, each in self.by_family.items():
+            if pruning.could_win(criterion, each._evidence, each._each("status") == Status.PRUNED):
+                if each.best.source is None:
+                    raise pruning.unfinished(criterion)
+                candidates[family] = each.finished().fits
+        return Selection(candidates, criterion)
+
+    def finished(self) -> "Selection":
+        """With every pruned order converged. A result that does not hold its data stays as it is."""
+        candidates = {family: dict(fits) for family, fits in self.candidates.items()}
+        for fits in candidates.values():
+            pruned = [k for k, fit in fits.items() if fit.status == Status.PRUNED]
+            if pruned and (source := fits[pruned[0]].source):
+                full = source.in_full()
+                fits |= {k: full[k] for k in pruned}
+        return Selection(candidates, self.criterion)
 
     def lrt(self, replicates: int = 999, **options: Any) -> "LikelihoodRatioTest":
         """Test k against k + 1 in turn: see `jaxmix.inference.likelihood_ratio_test`."""
@@ -187,6 +216,11 @@ class Selection(display.Displayed):
         import pandas as pd
 
         return pd.DataFrame(display.orders(self))
+
+    @property
+    def _evidence(self) -> Evidence:
+        columns = self._each("n_parameters"), self._each("n")[0], self.log_likelihoods
+        return Evidence(self.orders, *columns, self._each("entropy"))
 
     def _each(self, name: str) -> np.ndarray:
         return np.array([getattr(fit, name) for fit in self.fits.values()])

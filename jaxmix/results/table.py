@@ -1,19 +1,24 @@
 """One family's fits of many data sets: as arrays, and as `Fit`s on demand."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxmix.criteria import Evidence
+from jaxmix.bounds import Bounds, is_on
+from jaxmix.criteria import Criterion, Evidence
 from jaxmix.families import Family
-from jaxmix.host.batching import Fitted
+from jaxmix.families.model import Form, Model, Named
+from jaxmix.host.batching import Fitted, fit_all
 from jaxmix.host.screening import SetAside
 from jaxmix.mixture import Mixture
 from jaxmix.observations import Data
 from jaxmix.results.single import Fit, Source
+from jaxmix.search import pruning
 from jaxmix.search.solution import Solution, Status
 
 _STATUSES = list(Status)
@@ -27,6 +32,8 @@ class FitTable(NamedTuple):
     """As (data sets, orders, ...), with NaN past an order's components."""
     fits: Callable[[int], Mapping[int, Fit]]
     """Those of the data set at a position, by order."""
+    finished: Callable[[Int[np.ndarray, " some"]], "FitTable"] | None = None
+    """The same table with no order pruned at these positions; None if it has no data."""
 
     @staticmethod
     def of_engine(fitted: Fitted, datasets: Sequence[Any] = ()) -> "FitTable":
@@ -34,7 +41,8 @@ class FitTable(NamedTuple):
         plan = fitted.plan
         sizes = plan.n_parameters(fitted.widths)
         fits = functools.partial(_fits, fitted, datasets, sizes)
-        return FitTable(plan.family, plan.orders, sizes, fitted.solutions, fits)
+        finished = functools.partial(_finished, fitted, datasets) if len(datasets) else None
+        return FitTable(plan.family, plan.orders, sizes, fitted.solutions, fits, finished)
 
     @staticmethod
     def of_fits(
@@ -64,6 +72,15 @@ class FitTable(NamedTuple):
         sizes = each(lambda fit: fit.n_parameters, int).max(0, initial=0)
         return FitTable(family, np.array(orders), sizes, solutions, rows.__getitem__)
 
+    def ready_for(self, criterion: Criterion) -> "FitTable":
+        """With every pruned order finished that the criterion could choose."""
+        is_pruned = self.solutions.status == Status.PRUNED.code
+        if not (is_open := pruning.could_win(criterion, self.evidence, is_pruned)).any():
+            return self
+        if self.finished is None:
+            raise pruning.unfinished(criterion)
+        return self.finished(np.flatnonzero(is_open))
+
     @property
     def n(self) -> Float[np.ndarray, " sets"]:
         return self.solutions.n[:, 0]
@@ -79,17 +96,32 @@ class FitTable(NamedTuple):
         return Evidence(self.orders, self.n_parameters, self.n, log_likelihoods, entropies)
 
 
+def _finished(fitted: Fitted, datasets: Sequence[Any], sets: Int[np.ndarray, " some"]) -> FitTable:
+    """The other orders stay exactly as they are."""
+    plan = dataclasses.replace(fitted.plan, prune=False)
+    full, merged = (
+        fit_all([datasets[i] for i in sets], plan),
+        jax.tree.map(np.copy, fitted.solutions),
+    )
+    rows, orders = np.nonzero(merged.status[sets] == Status.PRUNED.code)
+    for mine, theirs in zip(*map(jax.tree.leaves, (merged, full.solutions)), strict=True):
+        mine[sets[rows], orders] = theirs[rows, orders]
+    return FitTable.of_engine(dataclasses.replace(fitted, solutions=merged), datasets)
+
+
 def _fits(
     fitted: Fitted, datasets: Sequence[Any], sizes: Int[np.ndarray, " orders"], index: int
 ) -> dict[int, Fit]:
     plan, found, dataset = fitted.plan, fitted.solutions, datasets[index]
     source = Source(dataset, plan) if isinstance(dataset, Data) else None
-    fits, parameters = {}, found.mixture.parameters
+    fits, parameters, is_coarse = {}, found.mixture.parameters, bool(fitted.is_coarse[index])
+    model = plan.family.model(Form(fitted.widths, is_coarse=is_coarse), plan.bounds)
     for i, k in enumerate(plan.orders.tolist()):
-        status, mixture = _STATUSES[found.status[index, i]], None
+        status, mixture, on_bounds = _STATUSES[found.status[index, i]], None, {}
         if source is not None and np.isfinite(found.log_likelihood[index, i]):
             named = {name: value[index, i, :k].copy() for name, value in parameters.items()}
             mixture = Mixture.unchecked(plan.family, named, source.dataset.names)
+            on_bounds = _on_bounds(model, named, plan.bounds, fitted.steps[index])
         fits[k] = Fit(
             plan.family,
             k,
@@ -101,11 +133,21 @@ def _fits(
             int(found.n_iter[index, i]),
             found.n[index, i],
             *fitted.set_aside.get(index, SetAside()),
-            fitted.rounding[index],
+            fitted.steps[index, 0] * is_coarse,
+            on_bounds,
             _reason(status, k, plan.bounds.min_weight, fitted.reasons.get(index)),
             source,
         )
     return fits
+
+
+def _on_bounds(
+    model: Model, named: Named, bounds: Bounds, steps: Any
+) -> dict[str, tuple[int, ...]]:
+    found = model.on_bounds(named, bounds, steps)
+    if 0 < len(named["weights"]) * bounds.min_weight < 1:
+        found["weights"] = is_on(named["weights"], (bounds.min_weight, np.inf))
+    return {name: tuple(np.flatnonzero(on).tolist()) for name, on in found.items() if on.any()}
 
 
 def _reason(status: Status, k: int, min_weight: float, of_data: str | None) -> str | None:
@@ -115,6 +157,7 @@ def _reason(status: Status, k: int, min_weight: float, of_data: str | None) -> s
         Status.GUARDED: "The plain likelihood would shrink a component onto a few points.",
         Status.REDUNDANT: "A component is empty or repeats another: fewer would fit as well.",
         Status.MAX_ITER: "It had not converged after max_iter passes; raise the estimator's.",
+        Status.PRUNED: "It could not be chosen, so it was left short; prune=False converges it.",
         Status.FAILED: "No start reached a finite likelihood; try more starts, or an init.",
         Status.INFEASIBLE: of_data,
         Status.INVALID: of_data,

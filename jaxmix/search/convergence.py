@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxmix.search import degeneracy
 from jaxmix.search.problem import Problem, Progress, Stage
@@ -26,13 +26,14 @@ class _State(NamedTuple):
     """Whether it has gone back to that, and keeps the guard."""
     feasible: Bool[Array, " orders"]
     """Whether it is known to meet the constraints in this precision."""
-    tol: Float[Array, " orders"]
+    needed: Bool[Array, " orders"]
+    """The others are only evaluated."""
     pending: Bool[Array, " orders"]
 
 
 def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
     """The orders that were asked for converge without the guard, or with it if a component would
-    collapse. An order that takes the lead earns a tighter tolerance, and goes on.
+    collapse. A pruned order that proves able to win goes on too.
     """
     search, traced, problem = stage.search, problem, lax.stop_gradient(problem)
     orders = search.asked_orders
@@ -47,10 +48,8 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
         state = state._replace(pending=wanted & jnp.isfinite(state.fits.objective))
         return lax.while_loop(lambda state: state.pending.any(), attempt, state), None
 
-    is_subsample = search.model.coreset == "subsample"
-    thinning = problem.levels[min(is_subsample, len(problem.levels) - 1)].thinning
-    tol, nowhere = ranking(search, problem, fits.log_likelihood, thinning).tol, wanted & False
-    start = varying_like(problem.n, _State(fits, fits, nowhere, nowhere, tol, wanted))
+    needed, nowhere = ~before.pruned[-len(orders) :], wanted & False
+    start = varying_like(problem.n, _State(fits, fits, nowhere, nowhere, needed, wanted))
     end, _ = lax.scan(on_level, start, jnp.arange(len(stage.levels), dtype=jnp.int32))
 
     fits = end.fits._replace(objective=jnp.where(wanted, end.fits.objective, -jnp.inf))
@@ -58,7 +57,8 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
         jnp.asarray(orders), end.guarded, fits
     )
     is_held = end.guarded & (not search.model.has_penalty)
-    return Progress(fits, end.guarded, is_held | (fits.remaining < end.tol), before.needs_precision)
+    converged = is_held | (fits.remaining < problem.options.tol)
+    return Progress(fits, end.guarded, converged, ~end.needed, before.needs_precision)
 
 
 def differentiable(
@@ -85,18 +85,18 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     # A subsample shows chance clusters that the rows do not, so there the guard stays on.
     is_thinned = is_coreset & (search.model.coreset == "subsample")
 
-    def on_this_level(tol: Array) -> Array:
-        share = jnp.where(tol > CONVERGENCE.tol, *CONVERGENCE.node_shares[::-1])
-        on_nodes = tol * (stage.objective.node_share or share)
-        on_coreset = jnp.where(is_thinned, jnp.maximum(tol, ROUNDS.tol) * thinning, on_nodes)
-        return jnp.where(is_coreset, on_coreset, tol).astype(tol.dtype)
+    tol = problem.options.tol
+    on_nodes = tol * (stage.objective.node_share or CONVERGENCE.node_share)
+    on_coreset = jnp.where(is_thinned, jnp.maximum(tol, ROUNDS.tol) * thinning, on_nodes)
+    tol = jnp.where(is_coreset, on_coreset, tol)
 
     # With no penalty to converge under, a fit that would collapse is left at its anchor.
     is_held = state.guarded & (not search.model.has_penalty)
     allowed = jnp.where(is_held, 0, jnp.maximum(most - before.steps, 0))
-    allowed = jnp.where(state.feasible, allowed, jnp.minimum(allowed, CONVERGENCE.survey_steps))
     # A first step that is not kept, and the evaluation of the last, are not counted.
-    goal = Goal(on_this_level(state.tol), state.pending * (allowed + 2), state.feasible)
+    goal = Goal(
+        jnp.where(state.needed, tol, jnp.inf), state.pending * (allowed + 2), state.feasible
+    )
     solve = functools.partial(stage.solve, problem, turn)
     after = search.backend.map(solve, orders, state.guarded | is_thinned, before.theta, goal)
     after = after._replace(steps=jnp.minimum(before.steps + jnp.maximum(after.steps - 2, 1), most))
@@ -108,14 +108,15 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
         collapsed &= degeneracy.has_collapsed(search, state.anchor, fits, live, strength)
     else:
         collapsed &= False
-    tol = ranking(search, problem, jnp.where(collapsed, jnp.nan, fits.log_likelihood), thinning).tol
-    is_short = ~(fits.remaining < on_this_level(tol)) & (fits.steps < most) & ~is_held
+    heights = jnp.where(collapsed, jnp.nan, fits.log_likelihood)
+    needed = ranking(search, problem, heights, thinning).needed
+    is_short = needed & ~(fits.remaining < tol) & (fits.steps < most) & ~is_held
     feasible = (state.feasible | state.pending) & ~collapsed
     return _State(
         where(collapsed, state.anchor, fits),
         where(is_thinned, fits, state.anchor),
         state.guarded | collapsed,
         feasible,
-        tol,
+        needed,
         collapsed | (is_short & feasible & jnp.isfinite(fits.objective)),
     )

@@ -15,11 +15,12 @@ from jaxmix.search.settings import CORESETS
 
 def sizes(model: Model, capacity: int, max_k: int) -> list[int]:
     """Those of the levels, of which the last is the rows."""
+    tens = math.ceil(max_k / 10)  # So that a fit does not depend on `max_k` within each ten.
     if model.coreset == "nodes":
-        coarse = CORESETS.nodes_per_ten_orders * math.ceil(max_k / 10)
+        coarse = CORESETS.nodes_per_ten_orders * tens
         fine = _rounded(CORESETS.fine_nodes_per_root_row * math.sqrt(capacity), 2 * coarse)
         return [coarse, fine, capacity]
-    size = _rounded(max_k * CORESETS.rows_per_coefficient * (sum(model.form.widths) + 1), 512)
+    size = _rounded(10 * tens * CORESETS.rows_per_coefficient * (sum(model.form.widths) + 1), 512)
     if model.coreset is None or size >= capacity:
         return [capacity]
     smaller = [size]

@@ -20,18 +20,22 @@ def mixing(logits: Logits, live: Bool[Array, " k"]) -> Mixing:
     return Mixing(log_weight, logits[:, 1:] if logits.shape[1] > 1 else None)
 
 
+def prior(under: Conditions) -> Float[Array, " k"]:
+    """The guard's multiple of each log weight."""
+    return jnp.where(under.live, GUARD.weight_prior * under.strength, 0)
+
+
 def update(
     logits: Logits, now: Mixing, found: Statistics, under: Conditions, min_weight: Array | None
 ) -> tuple[Update, Logits]:
     """The M-step under the priors, and the objective's gradient."""
     live = under.live
     if found.gate_score is None or found.gate_information is None:
-        prior = jnp.where(live, GUARD.weight_prior * under.strength, 0)
-        count = jnp.maximum(found.mass, TINY_MASS) + prior
+        count = jnp.maximum(found.mass, TINY_MASS) + prior(under)
         weights = count / count.sum()
         if min_weight is not None:
             weights = floored(weights, live, min_weight)
-        penalty = (prior * jnp.where(live, now.log_weight, 0)).sum()
+        penalty = (prior(under) * jnp.where(live, now.log_weight, 0)).sum()
         gradient = count - count.sum() * jnp.exp(now.log_weight)
         return Update(jnp.log(weights)[:, None], count[:, None], penalty), gradient[:, None]
 

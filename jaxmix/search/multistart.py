@@ -1,4 +1,6 @@
-"""Rounds of short runs that find each order's maximum, from the lowest order up and back again."""
+"""Rounds of short runs that find each order's maximum. An order is grown from the one below and
+owes nothing to those above, so its fit does not depend on which others are asked for.
+"""
 
 import dataclasses
 import functools
@@ -12,9 +14,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmix.search import degeneracy
+from jaxmix.search.insertion import Insertion
 from jaxmix.search.problem import Problem, Progress, Search, Stage
-from jaxmix.search.pruning import ranking
-from jaxmix.search.settings import CORESETS, GUARD, ROUNDS, STARTS
+from jaxmix.search.pruning import ranking, scores
+from jaxmix.search.settings import GUARD, ROUNDS
 from jaxmix.search.starts import Starts, Thetas, uniforms_for
 from jaxmix.solvers.loop import Goal, Iterate
 from jaxmix.tracing import cast, varying_like, where
@@ -25,38 +28,42 @@ class _State(NamedTuple):
     """Each order's best so far. It has mass once it exists, and a log-likelihood once it has been
     evaluated on the current level.
     """
-    stale: Bool[Array, " max_k"]
-    """Whether a neighbour has found better since the order's last round."""
-    rounds: Int[Array, " max_k"]
-    due: Bool[Array, " max_k"]
-    is_brief: Bool[Array, " max_k"]
+    first: Int[Array, ""]
+    """The lowest order that has rounds on this level."""
+    laps: Int[Array, " max_k"]
+    """The rounds that it has had there, a brief one aside."""
+    settled: Bool[Array, " max_k"]
+    needed: Bool[Array, " max_k"]
+    """The others are being pruned, and have one brief round on the first level."""
 
 
 def multistart(stage: Stage, problem: Problem, before: Progress | None) -> Progress:
-    """A round runs an order's incumbent beside splits and merges of its neighbours, and keeps the
-    best. The lowest stale order goes next. A second level, where more rows can show a component
-    that a subsample could not, begins at the leader and goes up for as long as the lead does.
+    """An order's first round splits the components of the order below. Its later ones run the
+    winner beside swaps of its own components, for as long as those gain.
+
+    A second, finer level can show a component that the first could not. It begins at the last
+    order that the first level is sure of, and its rounds also insert tight clusters.
     """
     search, problem = stage.search, lax.stop_gradient(problem)
-
-    def on_level(carry: tuple[Iterate, Array], turn: Array) -> tuple[tuple[Iterate, Array], None]:
-        (before, first), rounds = carry, _Rounds(stage, problem, turn)
-        # A level that holds few more rows than the first has little more to show.
-        is_visited = (turn == 0) | (problem.levels[0].thinning > CORESETS.least_thinning)
-        fits = before._replace(log_likelihood=before.log_likelihood + jnp.nan)
-        stale = is_visited & (search.orders == first)
-        state = _State(fits, stale, 0 * fits.steps, stale & problem.feasible, stale & (turn > 0))
-        fits = lax.while_loop(lambda state: state.due.any(), rounds.run, state).fits
-        leader = ranking(search, problem, fits.log_likelihood, rounds.thinning).leader
-        return where(is_visited, (fits, leader), carry), None
-
-    start = varying_like(problem.n, _beginning(search, problem, before))
-    (fits, leader), _ = lax.scan(on_level, start, jnp.arange(len(stage.levels), dtype=jnp.int32))
-    flag = (
-        _needs_precision(stage, problem, fits, leader) if before is None else before.needs_precision
-    )
+    given, first = _beginning(search, problem, before)
     nowhere = jnp.zeros_like(problem.feasible)
-    return Progress(fits._replace(steps=0 * fits.steps), nowhere, nowhere, flag)
+
+    def on_level(before: _State, turn: Array) -> tuple[_State, None]:
+        rounds = _Rounds(stage, problem, turn, before.needed & (turn > 0), given)
+        fits = before.fits._replace(log_likelihood=before.fits.log_likelihood + jnp.nan)
+        start = before._replace(fits=fits, laps=0 * before.laps, settled=before.settled & False)
+        end = lax.while_loop(lambda state: rounds.due(state).any(), rounds.run, start)
+        score = scores(problem, end.fits.log_likelihood, rounds.thinning)
+        is_sure = jnp.append(score[1:] > score[:-1], False) | (search.orders < end.first)
+        return end._replace(first=is_sure.argmin().astype(jnp.int32) + 1), None
+
+    start = _State(given, first, 0 * given.steps, nowhere, ~nowhere)
+    turns = jnp.arange(len(stage.levels), dtype=jnp.int32)
+    (fits, *_, needed), _ = lax.scan(on_level, varying_like(problem.n, start), turns)
+    flag = (
+        _needs_precision(stage, problem, fits, needed) if before is None else before.needs_precision
+    )
+    return Progress(fits._replace(steps=0 * fits.steps), nowhere, nowhere, ~needed, flag)
 
 
 def _beginning(search: Search, problem: Problem, before: Progress | None) -> tuple[Iterate, Array]:
@@ -77,14 +84,14 @@ def _beginning(search: Search, problem: Problem, before: Progress | None) -> tup
     return fits, jnp.int32(first)
 
 
-def _needs_precision(stage: Stage, problem: Problem, fits: Iterate, leader: Array) -> Array:
-    """Past the leader a narrow component is chance: a real one would have taken the lead."""
+def _needs_precision(stage: Stage, problem: Problem, fits: Iterate, needed: Array) -> Array:
+    """In a pruned order a narrow component is chance: a real one would have taken the lead."""
     search, model = stage.search, stage.search.model
     free = fits.theta[..., search.mixing :]
     is_narrow = jax.vmap(lambda free: model.is_unresolved(free, stage.layout))(free)
     has_narrow = (is_narrow & (fits.mass > GUARD.real * model.rows_needed(1))).any(1)
     has_failed = ~jnp.isfinite(fits.objective) & (search.orders >= search.min_k)
-    return (problem.feasible & (has_failed | (has_narrow & (search.orders <= leader)))).any()
+    return (problem.feasible & (has_failed | (has_narrow & needed))).any()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,49 +101,99 @@ class _Rounds:
     stage: Stage
     problem: Problem
     turn: Int[Array, ""]
+    kept: Bool[Array, " max_k"]
+    """The orders that the level before needed."""
+    given: Iterate
+    """The fits that the stage began with."""
 
     @property
     def thinning(self) -> Float[Array, ""]:
         return self.stage.thinning(self.problem, self.turn)
 
+    def due(self, state: _State) -> Bool[Array, " max_k"]:
+        is_new = jnp.isnan(state.fits.log_likelihood) & (self.turn == 0)
+        is_open = (self.stage.search.orders >= state.first) & self.problem.feasible
+        return is_open & (is_new | state.needed) & ~state.settled
+
     def run(self, state: _State) -> _State:
-        search, index = self.stage.search, state.due.argmax().astype(jnp.int32)
-        thetas, runs, has_incumbent = self._starts(state, index)
-        steps = jnp.where(state.rounds[index] == 0, ROUNDS.first_steps, ROUNDS.later_steps)
-        steps = jnp.where(state.is_brief[index], ROUNDS.brief_steps, steps)
-        rivals = self._rivals(thetas, runs & state.due.any(), index + 1, steps)
-        merit = self._merit(rivals, index + 1)
-        best, lead = merit.argmax(), merit.max() - merit[0]
-        is_replaced = (search.orders == index + 1) & (merit.max() > -jnp.inf)
-        winner = jax.tree.map(lambda leaf: leaf[best][None], rivals)
-        fits = where(is_replaced, winner, state.fits)
-        return self._scheduled(state, index, fits, jnp.where(has_incumbent, lead, jnp.inf))
+        """A round of the lowest order that is due."""
+        search, index = self.stage.search, self.due(state).argmax().astype(jnp.int32)
+        starts, incumbent = self._starts(state, index)
+        if len(self.stage.levels) == 1:
+            return self._round(state, starts, incumbent, None)
 
-    def _scheduled(self, before: _State, index: Array, fits: Iterate, gain: Array) -> _State:
-        """The state after a round in which this order gained so much over its incumbent."""
-        search, orders, is_first_level = self.stage.search, self.stage.search.orders, self.turn == 0
-        ranked = ranking(search, self.problem, fits.log_likelihood, self.thinning)
-        # Past the leader, a gain is of interest only if it closes much of the gap.
-        worth = ROUNDS.worthwhile_gain + (index >= ranked.leader) * ranked.behind[index] / 2
-        improved = gain > worth * self.thinning
-        was_new = jnp.isnan(before.fits.log_likelihood)[index]
-        is_usable, is_new = self._is_usable(fits), jnp.isnan(fits.log_likelihood)
+        level = self.problem.levels[self.stage.levels[1]]
+        insertion = Insertion(search, self.problem, level, starts.base, starts.uniforms)
+        blank = varying_like(self.problem.n, (starts.base.theta[0], 0 * self.problem.n))
+        row, gain = lax.cond(self.turn > 0, insertion.best, lambda: blank)
+        # If the first level left out no rows, only a tight cluster can have escaped it.
+        is_dull = (self.problem.levels[0].thinning == 1) & (gain < insertion.least_gain)
+        is_over = is_dull & (self.turn > 0) & (state.laps.sum() == 0)
+        return lax.cond(
+            is_over,
+            lambda: state._replace(settled=state.settled | True),
+            lambda: self._round(state, starts, incumbent, row),
+        )
 
-        # No order above the top one will send it into another round.
-        again = (improved & (index + 1 == search.max_k)) | (was_new & ~is_usable[index])
-        stale = jnp.where(orders == index + 1, again, before.stale)
-        stale |= ((orders == index) & improved) | ((orders == index + 2) & (improved | was_new))
+    def _starts(self, state: _State, index: Array) -> tuple[Starts, Iterate]:
+        """The round's, and the incumbent, which has no mass if there is none."""
+        search, problem, lap = self.stage.search, self.problem, state.laps[index]
+        # A brief round leaves no trace, so pruning changes no order that is needed after all.
+        own = where((lap == 0) & (self.turn == 0), self.given, state.fits)
+        incumbent = jax.tree.map(itemgetter(index), own)
+        lower = state.fits if self.stage.objective.is_likelihood else self.given
+        below = jax.tree.map(itemgetter(jnp.maximum(index - 1, 0)), lower)
+        is_first = (self.turn > 0) & (index + 1 == state.first)
+        is_swap = (is_first | ((lap > 0) & (index > 1))) & self._is_usable(own)[index]
+        count = sum(search.model.form.widths) + 2
+        return Starts(
+            search,
+            problem.levels[0],
+            problem.context,
+            self.stage.strength(problem, 0),
+            index + 1,
+            lap,
+            uniforms_for(problem.options.seed, (index, lap, self.turn), count),
+            where(is_swap, incumbent, below),
+            is_swap,
+        ), incumbent
+
+    def _round(
+        self, state: _State, starts: Starts, incumbent: Iterate, row: Array | None
+    ) -> _State:
+        """An insertion and the incumbent, where there are any, push out the least likely splits."""
+        search, order, index = self.stage.search, starts.order, starts.order - 1
+        thetas, is_full = starts.grown(), state.needed[index]
+        if row is not None:
+            [place] = starts.places(jnp.array([-1]))
+            inserted = jnp.where((search.orders - 1 == place)[:, None], row, starts.base.theta)
+            thetas = _led_by(inserted, thetas, self.turn > 0)
+        has_base = (order > 1) & (starts.base.mass.sum() > 0)
+        is_usable = self._is_usable(jax.tree.map(lambda leaf: leaf[None], incumbent))[index]
+        has_incumbent = is_usable | ~has_base
+        thetas = _led_by(incumbent.theta, thetas, has_incumbent)
+        is_contested = has_base & ~(jnp.asarray(self._is_closed)[index] & is_usable)
+
+        steps = jnp.where(has_incumbent, ROUNDS.later_steps, ROUNDS.first_steps)
+        runs = (is_contested | (np.arange(search.starts) == 0)) & self.due(state).any()
+        rivals = self._rivals(thetas, runs, order, jnp.where(is_full, steps, ROUNDS.brief_steps))
+        merit, is_own = self._merit(rivals, order), search.orders == order
+        winner = jax.tree.map(lambda leaf: leaf[merit.argmax()][None], rivals)
+        exists = merit.max() > -jnp.inf
+        fits = where(is_own & exists, winner, state.fits)
+
+        gain = jnp.where(has_incumbent, merit.max() - merit[0], jnp.inf)
+        again = is_contested & (search.starts > 1) & (gain > ROUNDS.worthwhile_gain * self.thinning)
+        again |= ~self._is_usable(fits)[index] & (starts.lap == 0)
+        laps = state.laps + (is_own & is_full)
+        is_done = jnp.where(is_full, ~again | (laps >= ROUNDS.most), ~exists)
+        needed = (
+            self.kept | ranking(search, self.problem, fits.log_likelihood, self.thinning).needed
+        )
+        after = _State(fits, state.first, laps, state.settled | (is_own & is_done), needed)
         # An `init` that left a component empty needs the orders below after all.
-        stale |= (orders == 1) & is_new & ~is_usable[index] & (fits.mass.sum(1)[index - 1] == 0)
-
-        is_near = jnp.where(is_first_level, ranked.matters, orders <= ranked.leader + 1)
-        is_needed = orders >= search.min_k - 1
-        is_open = is_needed & (orders > 1) & ~self._is_closed & (search.starts > 1)
-        is_wanted = jnp.where(is_new, is_first_level | is_near, is_near & is_open) | ~is_usable
-        rounds = before.rounds + (orders == index + 1)
-        due = stale & is_wanted & self.problem.feasible & (rounds < ROUNDS.most)
-        is_far = ~ranked.matters & ~jnp.append(True, ranked.matters[:-1])
-        return _State(fits, stale, rounds, due, (is_far & is_first_level) | ~is_needed)
+        is_stuck = search.is_local & ~has_base & ~self._is_usable(fits)[index] & (state.first > 1)
+        return after._replace(first=jnp.where(is_stuck, 1, state.first))
 
     @property
     def _is_closed(self) -> Bool[np.ndarray, " max_k"]:
@@ -148,35 +205,6 @@ class _Rounds:
         orders = self.stage.search.orders
         is_full = ~degeneracy.has_empty(fits.mass, orders[:, None] >= orders)
         return is_full if self.stage.objective.is_likelihood else is_full | self._is_closed
-
-    def _starts(
-        self, state: _State, index: Int[Array, ""]
-    ) -> tuple[Thetas, Bool[Array, " starts"], Bool[Array, ""]]:
-        """The incumbent and the merges, where there are any, push out the least likely splits."""
-        search, problem, fits = self.stage.search, self.problem, state.fits
-        lap, places = state.rounds[index], np.arange(search.starts)
-        strength = self.stage.strength(problem, 0)
-        uniforms = uniforms_for(
-            problem.options.seed, (index, lap, self.turn), sum(search.model.form.widths) + 2
-        )
-        coarse = problem.levels[0]
-        starts = Starts(search, coarse, problem.context, strength, index + 1, lap, uniforms)
-        sides = index + np.array([-1, 1], np.int32)
-        neighbours = jax.tree.map(lambda leaf: leaf[sides.clip(0, search.max_k - 1)], fits)
-        has_below, has_above = (sides >= 0) & (sides < search.max_k) & (neighbours.mass.sum(1) > 0)
-        both = neighbours, jax.vmap(starts.posterior)(neighbours)
-        (below, of_below), (above, of_above) = (jax.tree.map(itemgetter(i), both) for i in (0, 1))
-
-        is_usable = self._is_usable(fits)[index]
-        has_incumbent = is_usable | ~has_below
-        thetas = starts.grown(below, of_below)
-        if count := search.starts // STARTS.per_merge:
-            merges = starts.merges(above, of_above, count)
-            thetas = jnp.where(has_above, jnp.concatenate([merges, thetas[:-count]]), thetas)
-        with_incumbent = jnp.concatenate([fits.theta[index][None], thetas[:-1]])
-        thetas = jnp.where(has_incumbent, with_incumbent, thetas)
-        is_contested = has_below & ~(jnp.asarray(self._is_closed)[index] & is_usable)
-        return thetas, is_contested | (places == 0), has_incumbent
 
     def _rivals(self, thetas: Thetas, runs: Array, order: Array, steps: Array) -> Iterate:
         stage, problem = self.stage, self.problem
@@ -203,3 +231,7 @@ class _Rounds:
         if not search.model.has_penalty:
             is_regular &= ~degeneracy.has_spike(rivals.mass, live, strength)
         return jnp.where(is_regular | (jnp.isfinite(merit) & ~is_regular.any()), merit, -jnp.inf)
+
+
+def _led_by(theta: Array, thetas: Thetas, condition: Array) -> Thetas:
+    return jnp.where(condition, jnp.concatenate([theta[None], thetas[:-1]]), thetas)

@@ -54,7 +54,7 @@ def cuts(
     halves = _two_means(views, jnp.tile(portion, (len(views) // k, 1)), uniforms[-features:] - 0.5)
 
     kinds = len(STARTS.neighbourhoods)
-    count = max(STARTS.centres, kinds * k) // max(1, features // STARTS.local_features)
+    count = STARTS.centres_per_ten_orders * -(-k // 10) // max(1, features // STARTS.local_features)
     places = np.arange(max(count, kinds * starts // 2), dtype=np.int32)
     centres = _rows_at(share.sum(0), (places.astype(dtype) + kinds * uniforms[0]) / len(places))
     owner, kind = share[:, centres].argmax(0).astype(np.int32), places % kinds

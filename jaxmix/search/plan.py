@@ -9,14 +9,15 @@ import numpy as np
 
 from jaxmix.bounds import Bounds
 from jaxmix.checks import require_count, require_instance
-from jaxmix.families import Family
+from jaxmix.criteria import Criterion
+from jaxmix.families import Family, Gaussian
 from jaxmix.families.model import Form, Model
 from jaxmix.mixture import Mixture
 from jaxmix.observations import Widths
 from jaxmix.search.backend import Backend
-from jaxmix.search.estimators import Estimator
+from jaxmix.search.estimators import EM, Estimator
 from jaxmix.search.problem import Options, Search
-from jaxmix.search.settings import STARTS
+from jaxmix.search.settings import CONVERGENCE, STARTS
 from jaxmix.seeds import Seed, as_words
 from jaxmix.tracing import namespace
 from jaxmix_kernels import LAYOUTS, Layout
@@ -38,6 +39,8 @@ class Plan:
     layout: Layout | None = None
     memory: float | None = None
     progress: bool = True
+    prune: bool | None = None
+    """By default, unless the estimator has a `tol`, which is asked of every order."""
     repeats: float = 1.0
     """How many copies of itself a row has by chance, as in a resample. The guard allows for it."""
 
@@ -49,6 +52,8 @@ class Plan:
         require_count("max_k", self.max_k, self.min_k, MAX_K)
         if self.starts is not None:
             require_count("starts", self.starts, 1, MAX_STARTS)
+        if self.prune is not None:
+            require_instance("prune", self.prune, bool, "False")
         if self.layout not in (None, *LAYOUTS):
             raise ValueError(f"layout must be None or one of {LAYOUTS}, not {self.layout!r}.")
         if self.memory is not None and not self.memory > 0:
@@ -60,6 +65,18 @@ class Plan:
                 raise ValueError(f"init has {self.init.k} components, an order not being fitted.")
         if self.bounds.min_weight * self.min_k > 1:
             raise ValueError(f"{self.min_k} weights of at least {self.bounds.min_weight} exceed 1.")
+
+    @staticmethod
+    def of(min_k: int, max_k: int, **options: Any) -> "Plan":
+        """An option that is None has its default."""
+        given = {name: value for name, value in options.items() if value is not None}
+        family = getattr(given.get("init"), "family", Gaussian())
+        return Plan(min_k=min_k, max_k=max_k, **{"family": family, "estimator": EM()} | given)
+
+    def under(self, criterion: Criterion) -> "Plan":
+        """Raises if the criterion cannot choose among these orders."""
+        criterion.check(self.orders)
+        return self if criterion.is_strict else dataclasses.replace(self, prune=False)
 
     @functools.cached_property
     def orders(self) -> np.ndarray:
@@ -108,6 +125,7 @@ class Plan:
             for d in dtypes
         )
         is_alone = self.init is not None and self.starts is None
+        has_plain_weights = not (form.widths[2] or self.bounds.min_weight)
         return Search(
             self.family,
             model,
@@ -118,6 +136,7 @@ class Plan:
             int(self.starts or (1 if is_alone and self.min_k == self.max_k else STARTS.count)),
             0 if self.init is None else self.init.k,
             is_alone,
+            has_plain_weights and model.is_smooth and model.size <= CONVERGENCE.newton_size,
             backend,
             (rough, final),
             (np.dtype(dtypes[0]), np.dtype(dtypes[1])),
@@ -127,15 +146,16 @@ class Plan:
         """The options that a search takes as arrays."""
         estimator = self.estimator
         floats = (
-            np.nan if estimator.tol is None else estimator.tol,
+            CONVERGENCE.tol if estimator.tol is None else estimator.tol,
             self.bounds.box(widths[0]),
             self.n_parameters(widths, np.arange(1, self.max_k + 1)),
             None if self.init is None else self.init.parameters,
             estimator.setting,
             self.repeats,
         )
-        tol, *rest = jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, dtype), floats)
-        return Options(self._words, tol, np.int32(estimator.max_iter), *rest)
+        numbers = jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, dtype), floats)
+        prune = np.bool_(estimator.tol is None if self.prune is None else self.prune)
+        return Options(self._words, prune, np.int32(estimator.max_iter), *numbers)
 
     @functools.cached_property
     def _words(self) -> Any:

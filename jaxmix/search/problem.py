@@ -28,9 +28,9 @@ class Options(NamedTuple):
 
     seed: Any
     """The two words of a key."""
-    tol: Any
-    """NaN for the default."""
+    prune: Any
     max_iter: Any
+    tol: Any
     box: Box
     n_parameters: Any
     """For each order from 1 on."""
@@ -62,6 +62,7 @@ class Progress(NamedTuple):
     fits: Iterate
     guarded: Bool[Array, " orders"]
     converged: Bool[Array, " orders"]
+    pruned: Bool[Array, " orders"]
     needs_precision: Bool[Array, ""]
 
 
@@ -83,6 +84,12 @@ class Target(NamedTuple):
             return varying_like(data.values, function(data, self.under._replace(visit=visit)))
 
         return lax.switch(self.level, [functools.partial(on, *each) for each in self.visits])
+
+    def box(self, theta: Theta, grain: Float[Array, " k"]) -> Float[Array, "2 k parameters"]:
+        """The model's, beside plain weights, which have no limit."""
+        anywhere = np.array([-np.inf, np.inf], theta.dtype)[:, None, None] + 0 * grain[:, None]
+        box = jnp.concatenate([anywhere, self.model.box(theta[:, 1:], grain, self.under)], axis=2)
+        return jnp.where(self.under.live[:, None], box, anywhere)
 
     def in_one_piece(self) -> "Target":
         """The last level, with no tiles and no GPU kernel, so that it can be differentiated."""
@@ -120,6 +127,7 @@ class Search:
     Attributes:
         init_k: the order that starts from `init`, or 0.
         init_alone: whether that start has no rivals.
+        is_small: whether the fits are small, smooth and boxed enough for Newton's method.
         layouts: of the pass, for the starts and for convergence.
         dtypes: the precisions of the same two.
     """
@@ -133,6 +141,7 @@ class Search:
     starts: int
     init_k: int
     init_alone: bool
+    is_small: bool
     backend: Backend
     layouts: tuple[Layout, Layout]
     dtypes: tuple[Any, Any]

@@ -1,41 +1,79 @@
-"""Which orders deserve effort. BIC decides, so that fits never depend on the criterion."""
+"""Which orders may be left short. The search prunes by BIC, and only for a criterion that is at
+least as strict, so a fit never depends on which of those is in use.
+"""
 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxmix.criteria import Criterion, Evidence, chosen_orders
 from jaxmix.search.problem import Problem, Search
-from jaxmix.search.settings import CONVERGENCE
+from jaxmix.search.settings import PRUNING
+from jaxmix.tracing import namespace
 
 
 class Ranking(NamedTuple):
     leader: Int[Array, ""]
     """The order that BIC prefers; the highest, while none that was asked for has a fit."""
-    behind: Float[Array, " orders"]
-    """The log-likelihood that each order would need to draw level, in the level's own rows."""
-    tol: Float[Array, " orders"]
-    """By default, an order that trails a smaller one needs only to be known to stay behind."""
-    matters: Bool[Array, " orders"]
-    """Whether an order gets more than one round of starts."""
+    needed: Bool[Array, " orders"]
+    """Those up to the one after the leader, or to the last that could still overtake it."""
 
 
 def ranking(
     search: Search, problem: Problem, log_likelihoods: Float[Array, " orders"], thinning: Any
 ) -> Ranking:
     """Of the highest orders, as many as there are log-likelihoods."""
-    n, given, count = problem.n, problem.options.tol, len(log_likelihoods)
-    orders = jnp.asarray(search.orders[-count:])
-    cost = problem.options.n_parameters[-count:] / 2 * jnp.log(n / thinning)
-    score = log_likelihoods / thinning - cost
-    is_ranked = (orders >= search.min_k) & jnp.isfinite(score)
-    score = jnp.where(is_ranked, score, -jnp.inf)
-    first = jnp.where(is_ranked.any(), score.argmax(), count - 1)
-    # A higher order can always copy the leader, so it trails by no more than its extra cost.
-    behind = jnp.fmin(score.max() - score, abs(cost - cost[first]))
+    count, heights = len(log_likelihoods), log_likelihoods / thinning
+    orders, sizes = jnp.asarray(search.orders[-count:]), problem.options.n_parameters[-count:]
+    is_ranked = (orders >= search.min_k) & jnp.isfinite(heights)
+    score = jnp.where(is_ranked, scores(problem, log_likelihoods, thinning), -jnp.inf)
+    leader = orders[jnp.where(is_ranked.any(), score.argmax(), count - 1)]
+    is_near = orders <= leader + 1
+    is_rival = score + attainable(heights, sizes, ~is_near) - heights >= score.max()
+    is_needed = orders <= jnp.where((is_ranked & is_rival) | is_near, orders, 0).max()
+    return Ranking(leader, is_needed | ~problem.options.prune)
 
-    past = orders - orders[first] - (n < CONVERGENCE.little_data)
-    shares = jnp.asarray(CONVERGENCE.shares_of_gap, n.dtype)
-    share = shares[past.clip(0, len(shares) - 1)] * jnp.minimum(1, n / CONVERGENCE.ample_data)
-    tol = jnp.where(jnp.isnan(given), jnp.maximum(CONVERGENCE.tol, share * behind), given)
-    return Ranking(orders[first], behind, tol, (past <= 1) | ~jnp.isnan(given))
+
+def scores(problem: Problem, log_likelihoods: Float[Array, " orders"], thinning: Any) -> Array:
+    """−BIC / 2, as if the level's own rows were all the data."""
+    sizes = problem.options.n_parameters[-len(log_likelihoods) :]
+    return log_likelihoods / thinning - sizes / 2 * jnp.log(problem.n / thinning)
+
+
+def attainable(log_likelihoods: Any, n_parameters: Any, is_short: Any) -> Any:
+    """The most that each order can be expected to reach. Those that are short come last, and are
+    allowed more than they have gained over the others so far. NumPy or JAX.
+    """
+    xp = namespace(log_likelihoods)
+    is_firm = ~is_short & xp.isfinite(log_likelihoods)
+    height = xp.where(is_firm, log_likelihoods, -np.inf).max(-1, keepdims=True)
+    added = n_parameters - xp.where(is_firm, n_parameters, 0).max(-1, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        gain = PRUNING.growth * xp.fmax(log_likelihoods - height, 0) + PRUNING.per_parameter * added
+        return xp.where(is_short, height + gain, log_likelihoods)
+
+
+def unfinished(criterion: Criterion) -> ValueError:
+    """For a result that cannot finish what `could_win`."""
+    return ValueError(
+        f"{criterion} could choose an order that was pruned, and this result does not hold the "
+        "data to finish it. Run it again with prune=False."
+    )
+
+
+def could_win(
+    criterion: Criterion, evidence: Evidence, is_pruned: Bool[np.ndarray, "*sets orders"]
+) -> Bool[np.ndarray, " *sets"]:
+    """Whether a pruned order has to be finished before this criterion can choose."""
+    if criterion.is_strict or not is_pruned.any():
+        return np.zeros(is_pruned.shape[:-1], bool)
+    if not criterion.is_monotone:
+        return is_pruned.any(-1)
+    hoped = evidence._replace(
+        log_likelihoods=attainable(evidence.log_likelihoods, evidence.n_parameters, is_pruned),
+        entropies=np.where(is_pruned, 0, evidence.entropies),
+    )
+    k = chosen_orders(evidence.orders, criterion.scores(hoped))
+    return (is_pruned & (evidence.orders <= k[..., None] + 1)).any(-1)

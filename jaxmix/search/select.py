@@ -6,12 +6,14 @@ from typing import Any
 from jaxmix.observations import Data
 from jaxmix.search import coreset
 from jaxmix.search.convergence import converge
+from jaxmix.search.curvature import Curvature
 from jaxmix.search.likelihood import Likelihood
 from jaxmix.search.multistart import multistart
 from jaxmix.search.preparation import Origin, prepare
 from jaxmix.search.problem import Options, Problem, Search, Stage
-from jaxmix.search.settings import CONVERGENCE, CORESETS, ROUNDS
+from jaxmix.search.settings import CONVERGENCE, ROUNDS
 from jaxmix.search.solution import Solution, report
+from jaxmix.solvers.newton import Newton
 from jaxmix.solvers.squarem import Squarem
 from jaxmix.tracing import cast
 
@@ -41,7 +43,7 @@ def run(search: Search, data: Data, options: Options, call: Call = _directly) ->
 def _prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Problem, Problem]:
     """The problem in the precision of the starts, with only their levels, and in the final one."""
     origin, problem = prepare(search, data, options)
-    levels = problem.levels[: len(_multistarts(search, len(data))[0].levels)]
+    levels = problem.levels[: _multistarts(search, len(data))[0].levels[-1] + 1]
     rough = cast(problem._replace(levels=levels), search.dtypes[0])
     return origin, rough, cast(problem, search.dtypes[1])
 
@@ -49,12 +51,12 @@ def _prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Prob
 def _multistarts(search: Search, capacity: int) -> list[Stage]:
     """EM's rounds, and then those of any other objective, which start from EM's winners."""
     model, sizes = search.model, coreset.sizes(search.model, capacity, search.max_k)
-    is_thin = model.coreset == "subsample" and capacity > CORESETS.least_thinning * sizes[0]
-    levels = (0, 1) if is_thin and not search.is_local else (0,)
+    finer = min(1, len(sizes) - 1)
+    levels = (0, finer) if search.starts > 1 else (0,)
     smoothing, is_wide = (ROUNDS.smoothing,) * len(levels), model.coreset is not None
     stages = [Stage(search, Likelihood(), Squarem(), levels, smoothing, search.layouts[0], is_wide)]
     if not search.objective.is_likelihood:
-        own = search.objective, search.solver, (min(1, len(sizes) - 1),), smoothing[:1]
+        own = search.objective, search.solver, (finer,), smoothing[:1]
         stages.append(Stage(search, *own, search.layouts[1]))
     return stages
 
@@ -75,6 +77,8 @@ def _convergences(search: Search, capacity: int) -> list[Stage]:
         layout = search.layouts[1]
         return Stage(search, search.objective, solver, levels, smoothing, layout, entropy=True)
 
+    if is_em and search.is_small:
+        return [Stage(search, Curvature(), Newton(), levels, smoothing, "xla")]
     if not search.model.has_cusp:
         return [stage(search.solver, levels, smoothing)]
     if not is_em:

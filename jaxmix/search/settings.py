@@ -21,16 +21,12 @@ class Coresets:
 class Starts:
     count: int = 8
     """For one order in one round, unless the user says."""
-    per_merge: int = 4
-    """One start in this many merges two components of the order above. Splits do most work."""
     per_partition: int = 4
-    """And as many are partitions by k-means, which owe nothing to the other orders' mistakes."""
+    """One start in this many is a partition by k-means, which owes nothing to other orders' mistakes."""
     k_means_steps: int = 6
     """Enough to move a centre from one cluster to the next."""
-    centres: int = 24
-    """The rows that are tried as the centre of a new component: under half of the coarse nodes.
-    With many orders, each component still gets one at each of the shares below.
-    """
+    centres_per_ten_orders: int = 30
+    """The rows that are tried as the centre of a new component: one for each component and share."""
     local_features: int = 2
     """With more, fewer centres are tried: in many dimensions, no row has near neighbours."""
     neighbourhoods: tuple[float, ...] = (1 / 3, 1 / 9, 1 / 27)
@@ -43,6 +39,12 @@ class Starts:
     """Cutting a component in two finds most clusters, so it gets twice the starts of each share."""
     two_means_steps: int = 4
     """For that cut. It only has to be on the right side of a gap."""
+    drops: int = 2
+    """A swap drops one of this many components that would be missed least."""
+    cell_widths: tuple[float, ...] = tuple(2.0**-i for i in range(1, 9))
+    """Of the grids that look for a tight cluster, in standard deviations of the data."""
+    promising: float = 0.4
+    """The share of BIC's charge that a tight cluster must gain at once, to earn a finer level."""
     weight_steps: int = 3
     """Of EM for a candidate's weight, without which one in a dense place always looks bad."""
 
@@ -52,7 +54,7 @@ class Rounds:
     first_steps: int = 8
     """For an order's first starts. SQUAREM can keep its points at steps 2, 3, 5, 6, 8, 9, 11, …"""
     brief_steps: int = 5
-    """For an order far past the leader or not asked for, and the leader on a second level."""
+    """For an order that is being pruned."""
     later_steps: int = 11
     """A rival needs longer, since the incumbent has a head start."""
     slow_steps: int = 40
@@ -60,7 +62,7 @@ class Rounds:
     tol: float = 0.5
     """A start stops early once its rank can hardly change."""
     worthwhile_gain: float = 1.0
-    """A smaller gain is the same maximum, so it sends no neighbouring order into another round."""
+    """A smaller gain is the same maximum, so it earns no further round."""
     most: int = 4
     """For one order on one level."""
     smoothing: float = 1e-2
@@ -97,26 +99,23 @@ class Guard:
 class Convergence:
     tol: float = 1e-3
     """In log-likelihood: far below any difference that a criterion or a test reads."""
-    shares_of_gap: tuple[float, ...] = (0, 0.05, 0.3)
-    """What the leader in BIC and the orders after it may leave ungained, of their gap to it."""
-    little_data: float = 500
-    """Below this n, BIC often stops short of the true order, so one more order counts as level."""
-    ample_data: float = 1000
-    """Below this n the shares shrink in proportion, since surplus components gain erratically."""
-    survey_steps: int = 40
-    """The most before the orders are ranked again: a coarser level may have had a false leader."""
-    node_shares: tuple[float, float] = (0.1, 0.5)
-    """Of a leading and a trailing order's tolerance: steps on nodes spare dearer ones on rows."""
+    node_share: float = 0.1
+    """Of that, on nodes: steps there spare dearer ones on the rows."""
+    newton_size: int = 4
+    """The most free parameters of a component for Newton's method, whose pass grows as their square."""
     smoothing: float = 1e-3
     """Of a cusp, in squared scales, at most."""
     smoothed_points: float = 8
     """With more points, it hides only the gaps between this many of them."""
 
 
-CORESETS, STARTS, ROUNDS, GUARD, CONVERGENCE = (
-    Coresets(),
-    Starts(),
-    Rounds(),
-    Guard(),
-    Convergence(),
-)
+@dataclasses.dataclass(frozen=True)
+class Pruning:
+    growth: float = 2
+    """What a short fit has gained over the orders below can grow this many times."""
+    per_parameter: float = 1.25
+    """And each added parameter can gain this much more: chance gives it about ½ to 1."""
+
+
+CORESETS, STARTS, ROUNDS, GUARD = Coresets(), Starts(), Rounds(), Guard()
+CONVERGENCE, PRUNING = Convergence(), Pruning()

@@ -19,7 +19,7 @@ from jaxmix.tracing import cast
 
 
 class Status(enum.StrEnum):
-    """How a fit ended. The first four have a mixture."""
+    """How a fit ended. The first five have a mixture."""
 
     CONVERGED = "converged"
     GUARDED = "guarded"
@@ -27,6 +27,8 @@ class Status(enum.StrEnum):
     REDUNDANT = "redundant"
     """A component is empty, or repeats another: the order below fits as well."""
     MAX_ITER = "max_iter"
+    PRUNED = "pruned"
+    """The criterion could not choose this order, so it was left short of its maximum."""
     INFEASIBLE = "infeasible"
     """The data set has too few rows for this order."""
     INVALID = "invalid"
@@ -83,6 +85,7 @@ def report(search: Search, origin: Origin, progress: Progress) -> Solution:
         Status.INVALID: jnp.broadcast_to(~origin.is_valid, orders.shape),
         Status.INFEASIBLE: ~origin.feasible[search.min_k - 1 :],
         Status.FAILED: ~exists,
+        Status.PRUNED: progress.pruned,
         Status.REDUNDANT: repeats | is_idle | degeneracy.has_empty(fits.mass, live),
         Status.MAX_ITER: ~progress.converged,
         Status.GUARDED: progress.guarded,

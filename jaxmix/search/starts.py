@@ -1,13 +1,15 @@
-"""Starts for an order, from its neighbours' fits: splits of the one below, and merges of the one
-above. They are made from responsibilities and log-densities alone, so they serve every family.
+"""Starts for an order: the fit of the order below with a component split, or the order's own fit
+with one split and one dropped. They are made from responsibilities and log-densities alone, so
+they serve every family.
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxmix.families.model import TINY_MASS
 from jaxmix.observations import Data
@@ -21,13 +23,21 @@ from jaxmix_kernels import einsum
 
 Thetas = Float[Array, "starts k parameters"]
 
-_LARGEST_LOG_RATIO = 60.0
+LARGEST_LOG_RATIO = 60.0
 """Of two densities: sums of such ratios stay within float32."""
 
 
 class Posterior(NamedTuple):
     log_density: Float[Array, " n"]
     responsibility: Float[Array, "k n"]
+
+    @staticmethod
+    def of(search: Search, fit: Iterate, data: Data) -> "Posterior":
+        """By the components' average weights. Padding has no mass."""
+        joint = search.model.log_densities(fit.theta[:, search.mixing :], data, search.layouts[0])
+        joint += jnp.log(fit.mass / data.weight.sum())[:, None]
+        relative = jnp.exp(joint - (top := joint.max(0)))
+        return Posterior(top + jnp.log(relative.sum(0)), relative / relative.sum(0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +46,8 @@ class Starts:
 
     Attributes:
         lap: the rounds that the order has had, after which it tries the next best candidates.
+        base: the fit that gains a component.
+        is_swap: whether that is the order's own fit, which must then also lose one.
     """
 
     search: Search
@@ -45,28 +57,28 @@ class Starts:
     order: Int[Array, ""]
     lap: Int[Array, ""]
     uniforms: Float[Array, " numbers"]
+    base: Iterate
+    is_swap: Bool[Array, ""]
 
-    def posterior(self, fit: Iterate) -> Posterior:
-        """By the components' average weights. Padding has no mass."""
-        joint = self._log_densities(fit.theta[:, self.search.mixing :])
-        joint += jnp.log(fit.mass / self.data.weight.sum())[:, None]
-        relative = jnp.exp(joint - (top := joint.max(0)))
-        return Posterior(top + jnp.log(relative.sum(0)), relative / relative.sum(0))
+    @functools.cached_property
+    def posterior(self) -> Posterior:
+        return Posterior.of(self.search, self.base, self.data)
 
-    def merges(self, above: Iterate, posterior: Posterior, count: int) -> Thetas:
-        """Drop a component; the first M-step hands its rows to the others. Without a refit that
-        loses n log(1 − weight) − Σ log(1 − responsibility), and the least losses go first.
+    def places(self, parents: Int[Array, " starts"]) -> Int[Array, " starts"]:
+        """Where each start puts its new component: last, or in place of one that would be missed
+        little. Without a refit, dropping one loses n log(1 − weight) − Σ log(1 − responsibility).
         """
-        weight, n = self.data.weight, self.data.weight.sum()
-        rest = jnp.maximum(1 - posterior.responsibility, jnp.finfo(n.dtype).eps)
-        loss = n * jnp.log(1 - above.mass / n) - einsum("kn,n->k", jnp.log(rest), weight)
-        place = ranks(jnp.where(self.search.orders <= self.order + 1, loss, jnp.inf))
-        wanted = (np.arange(count) + count * jnp.maximum(self.lap - 1, 0)) % (self.order + 1)
-        is_dropped = (place == wanted[:, None])[..., None]
-        return jnp.where(is_dropped, above.theta[self.order], above.theta)
+        weight, n, components = self.data.weight, self.data.weight.sum(), self.search.orders - 1
+        rest = jnp.maximum(1 - self.posterior.responsibility, jnp.finfo(n.dtype).eps)
+        loss = n * jnp.log(1 - self.base.mass / n) - einsum("kn,n->k", jnp.log(rest), weight)
+        rank = ranks(jnp.where(components < self.order, loss, jnp.inf))
+        wanted = np.arange(len(parents)) % STARTS.drops % jnp.maximum(self.order - 1, 1)
+        wanted += wanted >= jnp.where(parents < 0, len(rank), rank[parents])
+        return jnp.where(self.is_swap, (rank == wanted[:, None]).argmax(1), self.order - 1)
 
-    def grown(self, below: Iterate, posterior: Posterior) -> Thetas:
-        """With one component more than `below`: its best split, k-means, and its next splits."""
+    def grown(self) -> Thetas:
+        """The best split, partitions by k-means, and the next best splits."""
+        below, posterior = self.base, self.posterior
         search, model, data = self.search, self.search.model, self.data
         share = posterior.responsibility * data.weight
         deviation = model.deviations(below.theta[:, search.mixing :], data)
@@ -96,7 +108,7 @@ class Starts:
         log_volume = search.model.log_scales(free, mass.ravel()).sum(1).reshape(mass.shape)
         gain -= degeneracy.handicap(mass, log_volume, True, self.strength)
 
-        is_live = cuts.parent < self.order - 1
+        is_live = cuts.parent < self.order - 1 + self.is_swap
         has_rows = taken.reshape(-1, 2).min(1) > self.strength + STARTS.spare_rows
         is_sound, is_rival = (
             is_live & has_rows & jnp.isfinite(gain),
@@ -105,7 +117,7 @@ class Starts:
         place = ranks(jnp.where(is_sound, -gain, jnp.inf), is_rival)
         # Each round has new neighbourhoods, but the same halves.
         pace = np.where(cuts.kind < 0, STARTS.halving_priority, 1).astype(np.int32)
-        tried = (cuts.kind < 0) * self.lap * pace
+        tried = (cuts.kind < 0) * jnp.maximum(self.lap - self.is_swap, 0) * pace
         turn = (place - tried) % jnp.maximum((is_rival & is_sound).sum(1), 1) / pace
         queue = ranks(turn + len(place) * (2 - is_sound.astype(int) - is_live))
         chosen = (queue == np.arange(count)[:, None]).argmax(1)
@@ -117,7 +129,7 @@ class Starts:
         )
         pairs = jnp.concatenate([logits, free.reshape(len(mass), 2, -1)[chosen]], axis=2)
         theta = jnp.where(components == parent[:, None, None], pairs[:, 1:], below.theta)
-        return jnp.where(components == self.order - 1, pairs[:, :1], theta)
+        return jnp.where(components == self.places(parent)[:, None, None], pairs[:, :1], theta)
 
     def _gains(
         self, free: Array, mass: Float[Array, "cuts 2"], posterior: Posterior, parent: Array
@@ -127,7 +139,7 @@ class Starts:
         """
         weight, n = self.data.weight, self.data.weight.sum()
         log_ratio = self._log_densities(free) - posterior.log_density
-        ratio = jnp.exp(jnp.minimum(log_ratio, _LARGEST_LOG_RATIO)).reshape(*mass.shape, -1) / n
+        ratio = jnp.exp(jnp.minimum(log_ratio, LARGEST_LOG_RATIO)).reshape(*mass.shape, -1) / n
         others = jnp.maximum(1 - posterior.responsibility[parent], jnp.finfo(n.dtype).eps)
 
         def step(state: tuple[Array, Array]) -> tuple[Array, Array]:

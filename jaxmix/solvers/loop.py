@@ -51,6 +51,8 @@ class Evaluation(NamedTuple):
     """The constraints as (2, k, parameters): low and high."""
     reach: Any = None
     """The longest move to trust in each parameter."""
+    information: Any = None
+    """Minus the Hessian, with theta flattened."""
 
 
 class Goal(NamedTuple):

@@ -4,11 +4,13 @@ import json
 import os
 from pathlib import Path
 
+from jaxmix.results import Selection
 from jaxmix.storage import decoding, encoding
 from jaxmix.storage.atomic import replacing
 from jaxmix.storage.vocabulary import FORMAT, VERSION, Saved
 
 MAX_BYTES = 2**29
+MAX_FINISHED_CELLS = 200_000
 
 __all__ = ["load", "save"]
 
@@ -16,10 +18,13 @@ __all__ = ["load", "save"]
 def save(path: str | os.PathLike[str], value: Saved) -> None:
     """Write a Mixture, Fit, Selection, Fits or Selections, whole or not at all.
 
-    The file holds every fit, but not the data, so that a model can be shared without it.
+    The file holds every fit, but not the data, so that a model can be shared without it. So a
+    Selection of up to 200,000 numbers has its pruned orders finished first.
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError("The path comes first: jm.save(path, value).")
+    if isinstance(value, Selection) and (source := value.best.source):
+        value = value.finished() if source.dataset.values.size <= MAX_FINISHED_CELLS else value
     document = {"format": FORMAT, "version": VERSION} | encoding.document(value)
     content = (json.dumps(document, allow_nan=False) + "\n").encode()
     if len(content) > MAX_BYTES:

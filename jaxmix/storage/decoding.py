@@ -90,6 +90,10 @@ def _fit(family: Family, record: Record) -> Fit:
         outliers=tuple(map(operator.index, record["outliers"])),
         n_dropped=operator.index(record["n_dropped"]),
         rounding=float(record["rounding"]),
+        on_bounds={
+            name: tuple(map(operator.index, held))
+            for name, held in record.get("on_bounds", {}).items()  # Version 1 has none.
+        },
     )
 
 

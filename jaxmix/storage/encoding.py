@@ -106,6 +106,7 @@ def _fit(fit: Fit) -> Record:
         "outliers": list(fit.outliers),
         "n_dropped": int(fit.n_dropped),
         "rounding": float(fit.rounding),
+        "on_bounds": dict(fit.on_bounds),
     }
 
 

@@ -127,7 +127,12 @@ def _cells(
     name: str, truth: Any, sizes: Sequence[int], seed: Seed, shared: Mapping[str, Any]
 ) -> list[Cell]:
     scenario = truth if isinstance(truth, Scenario) else Scenario(truth)
-    options: dict[str, Any] = {"seed": seed, **shared, **_with_orders(scenario.options)}
+    options: dict[str, Any] = {
+        "seed": seed,
+        "prune": False,
+        **shared,
+        **_with_orders(scenario.options),
+    }
     tables = {role: options.pop(role) for role in ROLES[1:] if role in options}
     source = Source(scenario.truth, tables, scenario.log_prob)
     if source.mixture is not None and "init" not in options:

@@ -12,6 +12,8 @@ from jaxmix.checks import require_count
 from jaxmix.criteria import Criterion, Evidence, as_criterion, chosen_orders
 from jaxmix.families import Family
 from jaxmix.results.display import Displayed, Sections
+from jaxmix.search import pruning
+from jaxmix.search.solution import Status
 from jaxmix.studies import records, summaries
 from jaxmix.studies.design import Cell, Design, by_name
 from jaxmix.studies.losses import LOSSES, PerFit, checked_losses, measure
@@ -51,7 +53,13 @@ class Study(Displayed):
 
     def choose(self, criteria: Criteria) -> "Study":
         """The same fits under other criteria."""
-        return dataclasses.replace(self, criteria=named_criteria(criteria))
+        named = named_criteria(criteria)
+        for cell, fits in zip(self.design.cells, self.records, strict=True):
+            is_pruned = fits["status"] == Status.PRUNED.code
+            for criterion in named.values():
+                if pruning.could_win(criterion, records.evidence(cell, fits), is_pruned).any():
+                    raise pruning.unfinished(criterion)
+        return dataclasses.replace(self, criteria=named)
 
     def table(self) -> "pd.DataFrame":
         """The proportion of replicates in which each criterion chose each k."""

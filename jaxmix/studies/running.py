@@ -47,7 +47,8 @@ def study(
         out: a folder for the fits. Run again, the study resumes there, or adds replicates.
         chunk: how many replicates are drawn, fitted and stored at a time.
         options: those of `select`, and `k` to fix the order. `family` is by default the truth's,
-            and `estimator` may be a list or a mapping. For a regression as the truth,
+            and `estimator` may be a list or a mapping. Every order converges, unless `prune=True`.
+            For a regression as the truth,
             `covariates` and `concomitants` are samplers or Mixtures to draw them from.
 
     After `jax.distributed.initialize`, every process must make the same call. They share the
@@ -58,6 +59,9 @@ def study(
         require_count("chunk", chunk, 1, MAX_REPLICATES)
     named = named_criteria(criteria)
     design = Design.of(truth, n, seed, options)
+    if any(cell.plan.prune for cell in design.cells):
+        for name in (name for name, criterion in named.items() if not criterion.is_strict):
+            raise ValueError(f"{name} could choose an order that BIC prunes: leave out prune=True.")
     losses = checked_losses(losses, design.cells)
     results = _allocate(design.cells, replicates)
     done = np.zeros((len(results), replicates), bool)

@@ -70,7 +70,10 @@ def plain(value: Any, within: tuple[int, ...] = ()) -> Any:
         return inner({"family": value.family, **value.parameters})
     if type(value) in TYPES:
         name, settings = TYPES[type(value)]
-        return {"type": name} | inner({setting: getattr(value, setting) for setting in settings})
+        written = {setting: getattr(value, setting) for setting in settings}
+        if isinstance(value, Plan) and value.prune:
+            written["prune"] = True
+        return {"type": name} | inner(written)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):  # A user's own.
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if isinstance(value, CustomFamily):

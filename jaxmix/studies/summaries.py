@@ -72,6 +72,8 @@ def parameter_errors(cell: Cell, fits: Records) -> Iterator[dict[str, Any]]:
     truth = cell.source.mixture
     if truth is None or truth.k not in cell.plan.orders or not losses.compared_parameters(cell):
         return
+    if (fits["status"][:, truth.k - cell.plan.min_k] == Status.PRUNED.code).any():
+        raise ValueError(f"Some fits of k = {truth.k} were pruned: bias needs prune=False.")
     has_fit = ~np.isnan(fits["log_likelihood"][:, truth.k - cell.plan.min_k])
     fitted = {name: each[has_fit] for name, each in records.of_order(cell, fits, truth.k).items()}
     costs = losses.separations(cell, fitted).mT ** 2

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxmix import linalg
-from jaxmix.bounds import Bounds, Box
+from jaxmix.bounds import Bounds, Box, is_on
 from jaxmix.families.elliptical import constraints, steps
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.elliptical.parameterisation import Parameters, affine
@@ -83,6 +83,11 @@ class EllipticalModel(Model):
         return self.family.has_cusp
 
     @property
+    def is_smooth(self) -> bool:
+        is_plain = not (self.has_cusp or self.family.tied or self.form.is_coarse)
+        return is_plain and self.form.widths[0] == 1
+
+    @property
     def scaling(self) -> Literal["own", "common"]:
         return "common" if self.is_round else "own"
 
@@ -145,8 +150,7 @@ class EllipticalModel(Model):
         step = jnp.zeros_like(spread[0]) if data.rounding is None else data.rounding
         # One component is never floored: its likelihood has no spike to guard against.
         widest = linalg.diagonal(linalg.cholesky(linalg.padded(spread)))
-        share = _INTERVAL_FLOOR if self.form.is_coarse else _ROUNDING_FLOOR
-        floor = jnp.fmin(share * step, widest)
+        floor = jnp.fmin(self._floor_share * step, widest)
         if self.family.covariance == "spherical":
             floor = jnp.full_like(floor, floor.min())
         box = box._replace(
@@ -204,13 +208,13 @@ class EllipticalModel(Model):
 
         def expected(free: Free) -> Array:
             """EM's Q, which has the objective's gradient at this point (Fisher's identity)."""
-            now, new = self._unpack(free), self.components(free, under.visit.smoothing)
+            new = self.components(free, under.visit.smoothing)
             scatter = sums.scatter - 2 * linalg.matmul(sums.cross, (new.coef - fixed.coef).mT)
             total = -(linalg.matmul(new.whitener, scatter) * new.whitener).sum() / 2
             total += (sums.mass * new.log_peak).sum()
             if sums.shape_score is not None:
                 total += (sums.shape_score * new.shape).sum()
-            return total + steps.guard(self.family, now, under)[0]
+            return total + self.penalties(free, under).sum()
 
         return jax.grad(expected)(free)
 
@@ -229,8 +233,41 @@ class EllipticalModel(Model):
             coef = jnp.clip(coef, *limits.box.loc[..., None])
         return Parameters.of(coef, root, jnp.clip(log_df, *jnp.log(limits.box.df))).pack()
 
+    def penalties(self, free: Free, under: Conditions) -> Float[Array, " k"]:
+        return steps.guard(self.family, self._unpack(free), under)[0]
+
+    def box(self, free: Free, grain: Array, under: Conditions) -> Float[Array, "2 k size"]:
+        """For one response."""
+        (coef, _, log_df), limits = self._unpack(free), under.context
+        least = constraints.resolvable_variance(coef, under.visit.layout, grain)
+        scale = jnp.stack([jnp.maximum(jnp.sqrt(least), limits.floor), least + jnp.inf])
+        if limits.box.scale is not None:
+            scale = jnp.clip(scale, *limits.box.scale)
+        anywhere = np.array([[-np.inf], [np.inf]], free.dtype)
+        loc = anywhere if limits.box.loc is None else limits.box.loc
+        loc, df = loc[:, None] + 0 * coef[:, 0], jnp.log(limits.box.df)[:, None, None] + 0 * log_df
+        return jnp.concatenate([loc, jnp.log(scale), df], axis=2)
+
     def log_scales(self, free: Free, mass: Float[Array, " k"]) -> Float[Array, "k p"]:
         return self._unpack(free).log_pivots
+
+    def on_bounds(self, named: Named, bounds: Bounds, steps: Any) -> dict[str, Any]:
+        found = {"df": is_on(named["df"], bounds.df)} if self.family.estimates_df else {}
+        if not (bounds.limits_scale or bounds.limits_loc or steps.any()):
+            return found
+        name = "scale" if "scale" in named else "scale_matrix"
+        root = named[name][:, None, None] if name == "scale" else np.linalg.cholesky(named[name])
+        pivots = linalg.diagonal(root)
+        floor = self._floor_share * (
+            steps.min() if self.family.covariance == "spherical" else steps
+        )
+        # Where all the data is narrower than the floor, its own scale takes the floor's place.
+        floored = np.maximum(pivots, floor) if len(root) > 1 else pivots
+        found[name] = is_on(floored, (floor, np.inf))
+        found[name] |= is_on(np.linalg.svd(root, compute_uv=False), bounds.scale)
+        if bounds.limits_loc:
+            found["loc"] = is_on(named["loc"].reshape(pivots.shape), bounds.loc, unit=pivots)
+        return found
 
     def is_unresolved(self, free: Free, layout: Layout) -> Bool[Array, " k"]:
         """The products cancel in the squares, and the other layouts in the residuals."""
@@ -252,6 +289,10 @@ class EllipticalModel(Model):
     def _sizes(self) -> tuple[int, int]:
         """The responses, and the coefficients of each."""
         return self.form.widths[0], self.form.widths[1] + 1
+
+    @property
+    def _floor_share(self) -> float:
+        return _INTERVAL_FLOOR if self.form.is_coarse else _ROUNDING_FLOOR
 
     @property
     def _is_diagonal(self) -> bool:

@@ -63,7 +63,7 @@ class MStep:
         by_root = with_diagonal(precision + 0 * root, jnp.full_like(precision[..., 0], 2))
         by_coef = precision * (count[:, None] * mean_square)[:, None]
         metric = Parameters(by_coef, count[:, None, None] * by_root, df_metric)
-        return Update(Parameters.of(coef, root, log_df).pack(), metric.pack(), penalty)
+        return Update(Parameters.of(coef, root, log_df).pack(), metric.pack(), penalty.sum())
 
     def _locations(self, count: Array) -> tuple[Float[Array, "k p c"], Matrices]:
         """The new coefficients, and the scatter about them."""
@@ -100,14 +100,14 @@ class MStep:
 
 
 def guard(family: DensityGenerator, now: Parameters, under: Conditions) -> tuple[Any, Matrices]:
-    """strength/2 · Σ_j (log|Σ_j| − log|Σ_j + spread|), and the scatter that minorises it."""
+    """Each strength/2 · (log|Σ_j| − log|Σ_j + spread|), and the scatter that minorises it."""
     is_diagonal, spread = family.covariance != "full", under.context.spread
     matrix = linalg.matmul(now.root, now.root.mT)
     wide = linalg.cholesky(linalg.padded(matrix + spread), is_diagonal)
     log_ratio = (now.log_pivots - jnp.log(linalg.diagonal(wide))).sum(1)
     whitener = linalg.invert_lower(wide, is_diagonal)
     harmonic = linalg.matmul(linalg.matmul(whitener, matrix).mT, linalg.matmul(whitener, spread))
-    return under.strength * jnp.where(under.live, log_ratio, 0).sum(), under.strength * harmonic
+    return under.strength * jnp.where(under.live, log_ratio, 0), under.strength * harmonic
 
 
 def feasible_root(

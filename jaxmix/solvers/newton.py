@@ -1,0 +1,113 @@
+"""Newton's method within a box, damped towards EM's own metric (Levenberg and Marquardt)."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Array, Bool, Float
+
+from jaxmix.solvers.loop import Evaluate, Evaluation, Goal, Iterate, Solver, Theta, is_running
+from jaxmix.tracing import varying_like, where
+
+
+class _Quadratic(NamedTuple):
+    """The objective about the best point, in flat coordinates in which the metric is 1."""
+
+    unit: Float[Array, " m"]
+    gradient: Float[Array, " m"]
+    information: Float[Array, "m m"]
+    box: Float[Array, "2 m"]
+    reach: Float[Array, " m"]
+    held: Bool[Array, " m"]
+    """Whether a step of EM's size meets the box. Such a parameter moves on its own."""
+
+    @staticmethod
+    def of(found: Evaluation) -> "_Quadratic":
+        unit = lax.rsqrt(found.metric).ravel()
+        gradient = unit * found.gradient.ravel()
+        box = (found.box - found.here.theta).reshape(2, -1) / unit
+        # The box moves with the point. Only a start is pushed into it; later, it just holds.
+        box = jnp.stack([jnp.minimum(box[0], 0), jnp.maximum(box[1], 0)])
+        held = (gradient < box[0]) | (gradient > box[1])
+        information = unit * found.information * unit[:, None]
+        information = jnp.where(held | held[:, None], jnp.diag(held), information)
+        return _Quadratic(unit, gradient, information, box, found.reach.ravel() / unit, held)
+
+
+class _Step(NamedTuple):
+    damping: Float[Array, ""]
+    move: Float[Array, " m"]
+    promise: Float[Array, ""]
+    decrement: Float[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True)
+class Newton(Solver):
+    """With gradient g, observed information J and the metric M, a step is δ = (J + λM)⁻¹ g.
+
+    `remaining` is ½ gᵀδ · λ / λ₀, which bounds the Newton decrement at the least damping λ₀. So
+    on a slope, a plateau or a saddle, where λ is large or J + λM has no Cholesky factor, it goes on.
+
+    Attributes:
+        least_damping: λ₀. A surplus component leaves J a curvature of about M / √n.
+        growth: the most that λ is multiplied or divided by at a time.
+        most_damping: at this, no step is to be had.
+    """
+
+    least_damping: float = 1e-5
+    growth: float = 4.0
+    most_damping: float = 1e8
+
+    def init(self, evaluate: Evaluate, theta: Theta, goal: Goal) -> tuple[Theta, _Quadratic, _Step]:
+        zero = jnp.zeros(theta.size, theta.dtype)
+        blank = _Quadratic(zero, zero, jnp.diag(zero), jnp.stack([zero, zero]), zero, zero > 0)
+        return theta, blank, _Step(zero[0], zero, zero[0], zero[0])
+
+    def step(
+        self, evaluate: Evaluate, best: Iterate, state: tuple[Theta, _Quadratic, _Step], goal: Goal
+    ) -> tuple[Iterate, tuple[Theta, _Quadratic, _Step]]:
+        trial, quadratic, last = state
+        found = evaluate(trial, is_running(best, goal))
+        inside = jnp.clip(trial, *found.box)
+        strays = (best.steps == 0) & jnp.logical_not(goal.feasible) & (inside != trial).any()
+
+        rounding = 4 * jnp.finfo(trial.dtype).eps * abs(found.here.objective)
+        ratio = (found.here.objective - best.objective + rounding) / (last.promise + rounding)
+        accepted = (ratio > 0) & jnp.isfinite(found.information).all() & ~strays
+        best, quadratic = where(accepted, (found.here, _Quadratic.of(found)), (best, quadratic))
+        # Nielsen's rule: the better the last promise was kept, the less damping.
+        change = jnp.where(
+            accepted, jnp.maximum(1 - (2 * ratio - 1) ** 3, 1 / self.growth), self.growth
+        )
+        step = self._trusted(quadratic, jnp.maximum(last.damping * change, self.least_damping))
+
+        exists = best.objective > -jnp.inf
+        remaining = jnp.where(exists, step.decrement * step.damping / self.least_damping, jnp.inf)
+        remaining = jnp.fmin(remaining, jnp.where(exists, step.decrement * 1e3, jnp.inf))
+        onward = best.theta + (quadratic.unit * step.move).reshape(trial.shape)
+        return best._replace(remaining=remaining), (
+            jnp.where(exists, onward, inside),
+            quadratic,
+            step,
+        )
+
+    def _trusted(self, quadratic: _Quadratic, damping: Float[Array, ""]) -> _Step:
+        """The step with the least further damping that climbs, and stays within reach."""
+        _, gradient, information, box, reach, held = quadratic
+
+        def damped(before: _Step) -> _Step:
+            damping = before.damping * self.growth
+            matrix = information + damping * jnp.eye(len(gradient), dtype=damping.dtype)
+            full = cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), gradient)
+            move = jnp.clip(full, *box)
+            promise = (move * (gradient - (information * move).sum(1) / 2)).sum()
+            return _Step(damping, move, promise, (gradient * jnp.where(held, move, full)).sum() / 2)
+
+        def is_rash(step: _Step) -> Bool[Array, ""]:
+            is_sound = (step.promise >= 0) & (abs(step.move) <= reach).all()
+            return ~is_sound & (step.damping < self.most_damping)
+
+        untried = _Step(damping / self.growth, gradient, damping + jnp.nan, damping)
+        return lax.while_loop(is_rash, damped, varying_like(gradient, untried))
