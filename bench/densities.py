@@ -43,6 +43,10 @@ MARRON_WAND = {
 }
 """The test densities of Marron and Wand (1992), "Exact mean integrated squared error"."""
 
+TWO_NORMALS = _normals((0.4, 0, 1), (0.6, 2.5, 0.7))
+TWO_SPHERES = jm.Mixture(jm.Gaussian(), [0.4, 0.6], [[0, 0, 0], [2.5, 0, 0]], scale=[1, 0.7])
+"""Every order above these two is flat, with many low maxima."""
+
 TIGHT_CLUSTER = jm.Mixture(
     jm.Gaussian(), [5000 / 5040, 40 / 5040], [[0, 0], [3, -4]], scale=[6, 0.15]
 )

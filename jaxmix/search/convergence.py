@@ -24,6 +24,8 @@ class _State(NamedTuple):
     """Each fit's last point that is known not to have collapsed."""
     guarded: Bool[Array, " orders"]
     """Whether it has gone back to that, and keeps the guard."""
+    is_sure: Bool[Array, " orders"]
+    """Whether the anchor is itself the guarded maximum on the rows."""
     feasible: Bool[Array, " orders"]
     """Whether it is known to meet the constraints in this precision."""
     needed: Bool[Array, " orders"]
@@ -49,7 +51,7 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
         return lax.while_loop(lambda state: state.pending.any(), attempt, state), None
 
     needed, nowhere = ~before.pruned[-len(orders) :], wanted & False
-    start = varying_like(problem.n, _State(fits, fits, nowhere, nowhere, needed, wanted))
+    start = varying_like(problem.n, _State(fits, fits, nowhere, nowhere, nowhere, needed, wanted))
     end, _ = lax.scan(on_level, start, jnp.arange(len(stage.levels), dtype=jnp.int32))
 
     fits = end.fits._replace(objective=jnp.where(wanted, end.fits.objective, -jnp.inf))
@@ -112,11 +114,14 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     needed = ranking(search, problem, heights, thinning).needed
     is_short = needed & ~(fits.remaining < tol) & (fits.steps < most) & ~is_held
     feasible = (state.feasible | state.pending) & ~collapsed
+    # A real cluster shrinks too, from an anchor that a coreset kept wide. So it is tried again.
+    lifts = state.guarded & ~state.is_sure & ~is_held & ~is_coreset & (fits.remaining < tol) & needed
     return _State(
         where(collapsed, state.anchor, fits),
-        where(is_thinned, fits, state.anchor),
-        state.guarded | collapsed,
+        where(is_thinned | lifts, fits, state.anchor),
+        (state.guarded | collapsed) & ~lifts,
+        state.is_sure | lifts,
         feasible,
         needed,
-        collapsed | (is_short & feasible & jnp.isfinite(fits.objective)),
+        collapsed | lifts | (is_short & feasible & jnp.isfinite(fits.objective)),
     )

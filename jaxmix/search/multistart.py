@@ -14,10 +14,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmix.search import degeneracy
-from jaxmix.search.insertion import Insertion
 from jaxmix.search.problem import Problem, Progress, Search, Stage
 from jaxmix.search.pruning import ranking, scores
-from jaxmix.search.settings import GUARD, ROUNDS
+from jaxmix.search.settings import CORESETS, GUARD, ROUNDS, STARTS
 from jaxmix.search.starts import Starts, Thetas, uniforms_for
 from jaxmix.solvers.loop import Goal, Iterate
 from jaxmix.tracing import cast, varying_like, where
@@ -53,7 +52,8 @@ def multistart(stage: Stage, problem: Problem, before: Progress | None) -> Progr
         fits = before.fits._replace(log_likelihood=before.fits.log_likelihood + jnp.nan)
         start = before._replace(fits=fits, laps=0 * before.laps, settled=before.settled & False)
         end = lax.while_loop(lambda state: rounds.due(state).any(), rounds.run, start)
-        score = scores(problem, end.fits.log_likelihood, rounds.thinning)
+        worth = CORESETS.rows_per_node * len(problem.levels[0])
+        score = scores(problem, end.fits.log_likelihood, jnp.fmax(rounds.thinning, problem.n / worth))
         is_sure = jnp.append(score[1:] > score[:-1], False) | (search.orders < end.first)
         return end._replace(first=is_sure.argmin().astype(jnp.int32) + 1), None
 
@@ -122,17 +122,22 @@ class _Rounds:
         if len(self.stage.levels) == 1:
             return self._round(state, starts, incumbent, None)
 
-        level = self.problem.levels[self.stage.levels[1]]
-        insertion = Insertion(search, self.problem, level, starts.base, starts.uniforms)
-        blank = varying_like(self.problem.n, (starts.base.theta[0], 0 * self.problem.n))
-        row, gain = lax.cond(self.turn > 0, insertion.best, lambda: blank)
+        problem, count = self.problem, min(STARTS.insertions, search.starts - 1)
+        finer = dataclasses.replace(
+            starts,
+            data=problem.levels[self.stage.levels[1]],
+            strength=self.stage.strength(problem, 1),
+        )
+        blank = varying_like(problem.n, (state.fits.theta[:1].repeat(count, 0), 0 * problem.n))
+        inserted, gain = lax.cond(self.turn > 0, lambda: finer.inserted(count), lambda: blank)
         # If the first level left out no rows, only a tight cluster can have escaped it.
-        is_dull = (self.problem.levels[0].thinning == 1) & (gain < insertion.least_gain)
+        charge = (1 + search.model.size) / 2 * jnp.log(problem.n)
+        is_dull = (problem.levels[0].thinning == 1) & (gain < STARTS.promising * charge)
         is_over = is_dull & (self.turn > 0) & (state.laps.sum() == 0)
         return lax.cond(
             is_over,
             lambda: state._replace(settled=state.settled | True),
-            lambda: self._round(state, starts, incumbent, row),
+            lambda: self._round(state, starts, incumbent, inserted),
         )
 
     def _starts(self, state: _State, index: Array) -> tuple[Starts, Iterate]:
@@ -159,19 +164,17 @@ class _Rounds:
         ), incumbent
 
     def _round(
-        self, state: _State, starts: Starts, incumbent: Iterate, row: Array | None
+        self, state: _State, starts: Starts, incumbent: Iterate, inserted: Thetas | None
     ) -> _State:
-        """An insertion and the incumbent, where there are any, push out the least likely splits."""
+        """Insertions and the incumbent, where there are any, push out the least likely splits."""
         search, order, index = self.stage.search, starts.order, starts.order - 1
         thetas, is_full = starts.grown(), state.needed[index]
-        if row is not None:
-            [place] = starts.places(jnp.array([-1]))
-            inserted = jnp.where((search.orders - 1 == place)[:, None], row, starts.base.theta)
+        if inserted is not None:
             thetas = _led_by(inserted, thetas, self.turn > 0)
         has_base = (order > 1) & (starts.base.mass.sum() > 0)
         is_usable = self._is_usable(jax.tree.map(lambda leaf: leaf[None], incumbent))[index]
         has_incumbent = is_usable | ~has_base
-        thetas = _led_by(incumbent.theta, thetas, has_incumbent)
+        thetas = _led_by(incumbent.theta[None], thetas, has_incumbent)
         is_contested = has_base & ~(jnp.asarray(self._is_closed)[index] & is_usable)
 
         steps = jnp.where(has_incumbent, ROUNDS.later_steps, ROUNDS.first_steps)
@@ -233,5 +236,5 @@ class _Rounds:
         return jnp.where(is_regular | (jnp.isfinite(merit) & ~is_regular.any()), merit, -jnp.inf)
 
 
-def _led_by(theta: Array, thetas: Thetas, condition: Array) -> Thetas:
-    return jnp.where(condition, jnp.concatenate([theta[None], thetas[:-1]]), thetas)
+def _led_by(leaders: Thetas, thetas: Thetas, condition: Array) -> Thetas:
+    return jnp.where(condition, jnp.concatenate([leaders, thetas[: -len(leaders)]]), thetas)

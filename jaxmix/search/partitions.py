@@ -1,5 +1,6 @@
 """Ways to share the rows among one component more: cuts of a single component, and k-means."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -16,7 +17,8 @@ from jaxmix_kernels import einsum
 Shares = Float[Array, "k n"]
 """Each row's weight times each component's responsibility for it."""
 
-_GOLDEN_RATIO = 0.618034
+GOLDEN_RATIO, GOLDEN_WORD = 0.618034, np.uint32(2654435761)
+"""Its multiples are spread evenly, modulo 1 and modulo 2³²."""
 _LOG_RADII, _BISECTIONS = (-20.0, 6.0), 9
 """Where a neighbourhood's squared radius is sought, in its component's own metric."""
 
@@ -33,13 +35,10 @@ class Cuts(NamedTuple):
 def cuts(
     deviation: Float[Array, "#k features n"],
     share: Shares,
-    fewest: Any,
-    starts: int,
     uniforms: Array,
+    groups: Callable[[Float[Array, "k features n"]], Cuts],
 ) -> Cuts:
-    """Each component in two; and about rows spread through the data, neighbourhoods that take at
-    least `fewest` rows of the component that owns them.
-    """
+    """Each component in two; and small groups of rows, given the whitened deviations."""
     (k, _), features, dtype = share.shape, deviation.shape[1], share.dtype
     portion = share / (share.sum(1, keepdims=True) + TINY_MASS)
     deviation = deviation - (deviation * portion[:, None]).sum(2, keepdims=True)
@@ -52,16 +51,22 @@ def cuts(
     views = jnp.concatenate([deviation, white]) if features > 1 else white
     view, halved = np.divmod(np.arange(len(views), dtype=np.int32), k)
     halves = _two_means(views, jnp.tile(portion, (len(views) // k, 1)), uniforms[-features:] - 0.5)
+    owner, taken, kind = groups(white)
+    return Cuts(jnp.r_[halved, owner], jnp.r_[halves, taken], np.r_[-1 - view, kind])
 
-    kinds = len(STARTS.neighbourhoods)
+
+def neighbourhoods(
+    share: Shares, fewest: Any, starts: int, offset: Array, white: Float[Array, "k features n"]
+) -> Cuts:
+    """About rows spread through the data. Each takes at least `fewest` of its owner's rows."""
+    (k, features, _), dtype, kinds = white.shape, share.dtype, len(STARTS.neighbourhoods)
     count = STARTS.centres_per_ten_orders * -(-k // 10) // max(1, features // STARTS.local_features)
     places = np.arange(max(count, kinds * starts // 2), dtype=np.int32)
-    centres = _rows_at(share.sum(0), (places.astype(dtype) + kinds * uniforms[0]) / len(places))
+    centres = _rows_at(share.sum(0), (places.astype(dtype) + kinds * offset) / len(places))
     owner, kind = share[:, centres].argmax(0).astype(np.int32), places % kinds
     distance = ((white[owner] - white[owner, :, centres][..., None]) ** 2).mean(1)
     wanted = share.sum(1)[owner] * np.array(STARTS.neighbourhoods, dtype)[kind]
-    nearest = _nearest(distance, share[owner], jnp.maximum(wanted, fewest))
-    return Cuts(jnp.r_[halved, owner], jnp.r_[halves, nearest], np.r_[-1 - view, kind])
+    return Cuts(owner, _nearest(distance, share[owner], jnp.maximum(wanted, fewest)), kind)
 
 
 def k_means(data: Data, share: Shares, order: Any, count: int, offset: Any) -> Array:
@@ -70,7 +75,7 @@ def k_means(data: Data, share: Shares, order: Any, count: int, offset: Any) -> A
     components that have many parameters each, but k-means can.
     """
     points, components = jnp.nan_to_num(data.values), np.arange(len(share), dtype=np.int32)[:, None]
-    offsets = (offset + _GOLDEN_RATIO * np.arange(count, dtype=share.dtype))[:, None, None]
+    offsets = (offset + GOLDEN_RATIO * np.arange(count, dtype=share.dtype))[:, None, None]
     is_inherited = (np.arange(count) % 2 == 1)[:, None, None]
     places = offsets + jnp.where(is_inherited, 0, components.astype(share.dtype) / order)
     is_seed = _rows_at(data.weight, places) == jnp.arange(len(data))

@@ -7,7 +7,9 @@ import dataclasses
 class Coresets:
     nodes_per_ten_orders: int = 64
     """For starts in one column. Three groups a component show where the components are."""
-    fine_nodes_per_root_row: float = 2
+    rows_per_node: int = 16
+    """A node is worth so many. A gain that would not show in that many rows may be its error."""
+    fine_nodes_per_root_row: float = 3.5
     """The quadrature's error then stays below the tolerance, so that the rows take one pass."""
     rows_per_coefficient: int = 12
     """For starts in several columns: a covariance from fewer rows a column is mostly noise."""
@@ -43,6 +45,8 @@ class Starts:
     """A swap drops one of this many components that would be missed least."""
     cell_widths: tuple[float, ...] = tuple(2.0**-i for i in range(1, 9))
     """Of the grids that look for a tight cluster, in standard deviations of the data."""
+    insertions: int = 3
+    """Of a finer level's starts: the best tight cluster, and the two best halvings."""
     promising: float = 0.4
     """The share of BIC's charge that a tight cluster must gain at once, to earn a finer level."""
     weight_steps: int = 3

@@ -5,6 +5,7 @@ they serve every family.
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from jaxmix.families.model import TINY_MASS
 from jaxmix.observations import Data
 from jaxmix.search import degeneracy, partitions
+from jaxmix.search.insertion import crowded_cells
 from jaxmix.search.ordering import ranks
 from jaxmix.search.problem import Search
 from jaxmix.search.settings import STARTS
@@ -23,7 +25,7 @@ from jaxmix_kernels import einsum
 
 Thetas = Float[Array, "starts k parameters"]
 
-LARGEST_LOG_RATIO = 60.0
+_LARGEST_LOG_RATIO = 60.0
 """Of two densities: sums of such ratios stay within float32."""
 
 
@@ -42,7 +44,7 @@ class Posterior(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Starts:
-    """For one round of one order, on the coarsest level.
+    """For one round of one order.
 
     Attributes:
         lap: the rounds that the order has had, after which it tries the next best candidates.
@@ -64,7 +66,7 @@ class Starts:
     def posterior(self) -> Posterior:
         return Posterior.of(self.search, self.base, self.data)
 
-    def places(self, parents: Int[Array, " starts"]) -> Int[Array, " starts"]:
+    def _places(self, parents: Int[Array, " starts"]) -> Int[Array, " starts"]:
         """Where each start puts its new component: last, or in place of one that would be missed
         little. Without a refit, dropping one loses n log(1 − weight) − Σ log(1 − responsibility).
         """
@@ -73,48 +75,70 @@ class Starts:
         loss = n * jnp.log(1 - self.base.mass / n) - einsum("kn,n->k", jnp.log(rest), weight)
         rank = ranks(jnp.where(components < self.order, loss, jnp.inf))
         wanted = np.arange(len(parents)) % STARTS.drops % jnp.maximum(self.order - 1, 1)
-        wanted += wanted >= jnp.where(parents < 0, len(rank), rank[parents])
+        wanted += wanted >= rank[parents]
         return jnp.where(self.is_swap, (rank == wanted[:, None]).argmax(1), self.order - 1)
 
     def grown(self) -> Thetas:
         """The best split, partitions by k-means, and the next best splits."""
-        below, posterior = self.base, self.posterior
-        search, model, data = self.search, self.search.model, self.data
-        share = posterior.responsibility * data.weight
-        deviation = model.deviations(below.theta[:, search.mixing :], data)
-        fewest = STARTS.fewest * self.strength + STARTS.spare_rows
-        cuts = partitions.cuts(deviation, share, fewest, search.starts, self.uniforms)
-        parts = jnp.stack([cuts.taken, ~cuts.taken], axis=1) * share[cuts.parent, None]
+        search, below, share = self.search, self.base, self._share
         count = (search.starts + STARTS.per_partition // 2) // STARTS.per_partition
-        clusters = partitions.k_means(data, share, self.order, count, self.uniforms[1])
-
-        weights = jnp.concatenate([each.reshape(-1, len(data)) for each in (parts, clusters)])
-        free = model.start(weights, data, self.context, search.layouts[0])
-        logits = jnp.pad(
-            jnp.log(weights.sum(1) + TINY_MASS)[:, None], ((0, 0), (0, search.mixing - 1))
+        clusters = partitions.k_means(self.data, share, self.order, count, self.uniforms[1])
+        near = functools.partial(
+            partitions.neighbourhoods, share, self._fewest, search.starts, self.uniforms[0]
         )
-        of_parts, of_clusters = jnp.split(jnp.hstack([logits, free]), [2 * len(parts)])
+        cuts, parts = self._cuts(near)
+        rows = self._started(jnp.concatenate([parts, clusters.reshape(-1, len(self.data))]))
+        of_parts, of_clusters = jnp.split(rows, [len(parts)])
         is_live = (search.orders <= self.order)[:, None]
         fresh = jnp.where(is_live, of_clusters.reshape(count, *below.theta.shape), below.theta)
-        splits = self._splits(below, posterior, cuts, of_parts, search.starts - count)
+        splits, _ = self._splits(cuts, of_parts, search.starts - count)
         return jnp.concatenate([splits[:1], fresh, splits[1:]])
 
+    def inserted(self, count: int) -> tuple[Thetas, Float[Array, ""]]:
+        """The best halvings and tight clusters, and the most that any gains at once."""
+        cells = crowded_cells(self.data, self.posterior.log_density, self._fewest, self.uniforms)
+        owner = einsum("cn,kn->ck", cells.astype(self._share.dtype), self._share).argmax(1)
+        crowded = partitions.Cuts(owner.astype(np.int32), cells, np.zeros(len(cells), np.int32))
+        cuts, parts = self._cuts(lambda white: crowded)
+        return self._splits(cuts, self._started(parts), count)
+
+    @functools.cached_property
+    def _share(self) -> partitions.Shares:
+        return self.posterior.responsibility * self.data.weight
+
+    @property
+    def _fewest(self) -> Array:
+        return STARTS.fewest * self.strength + STARTS.spare_rows
+
+    def _cuts(self, groups: Callable[[Array], partitions.Cuts]) -> tuple[partitions.Cuts, Array]:
+        """Also the shares of the two sides of each."""
+        search = self.search
+        deviation = search.model.deviations(self.base.theta[:, search.mixing :], self.data)
+        cuts = partitions.cuts(deviation, self._share, self.uniforms, groups)
+        parts = jnp.stack([cuts.taken, ~cuts.taken], axis=1) * self._share[cuts.parent, None]
+        return cuts, parts.reshape(-1, len(self.data))
+
+    def _started(self, shares: partitions.Shares) -> Float[Array, "k parameters"]:
+        search = self.search
+        logits = jnp.log(shares.sum(1, keepdims=True) + TINY_MASS)
+        free = search.model.start(shares, self.data, self.context, search.layouts[0])
+        return jnp.hstack([jnp.pad(logits, ((0, 0), (0, search.mixing - 1))), free])
+
     def _splits(
-        self, below: Iterate, posterior: Posterior, cuts: partitions.Cuts, parts: Array, count: int
-    ) -> Thetas:
+        self, cuts: partitions.Cuts, parts: Array, count: int
+    ) -> tuple[Thetas, Float[Array, ""]]:
         """`parts` has a row of theta for each side of each cut. The kinds of cut take turns."""
         search, free, taken = self.search, parts[:, self.search.mixing :], jnp.exp(parts[:, 0])
-        gain, mass = self._gains(free, taken.reshape(-1, 2), posterior, cuts.parent)
+        below = self.base
+        gain, mass = self._gains(free, taken.reshape(-1, 2), cuts.parent)
         log_volume = search.model.log_scales(free, mass.ravel()).sum(1).reshape(mass.shape)
         gain -= degeneracy.handicap(mass, log_volume, True, self.strength)
 
         is_live = cuts.parent < self.order - 1 + self.is_swap
         has_rows = taken.reshape(-1, 2).min(1) > self.strength + STARTS.spare_rows
-        is_sound, is_rival = (
-            is_live & has_rows & jnp.isfinite(gain),
-            cuts.kind == cuts.kind[:, None],
-        )
-        place = ranks(jnp.where(is_sound, -gain, jnp.inf), is_rival)
+        is_sound = is_live & has_rows & jnp.isfinite(gain)
+        gain, is_rival = jnp.where(is_sound, gain, -jnp.inf), cuts.kind == cuts.kind[:, None]
+        place = ranks(-gain, is_rival)
         # Each round has new neighbourhoods, but the same halves.
         pace = np.where(cuts.kind < 0, STARTS.halving_priority, 1).astype(np.int32)
         tried = (cuts.kind < 0) * jnp.maximum(self.lap - self.is_swap, 0) * pace
@@ -129,17 +153,19 @@ class Starts:
         )
         pairs = jnp.concatenate([logits, free.reshape(len(mass), 2, -1)[chosen]], axis=2)
         theta = jnp.where(components == parent[:, None, None], pairs[:, 1:], below.theta)
-        return jnp.where(components == self.places(parent)[:, None, None], pairs[:, :1], theta)
+        is_place = components == self._places(parent)[:, None, None]
+        return jnp.where(is_place, pairs[:, :1], theta), gain.max()
 
     def _gains(
-        self, free: Array, mass: Float[Array, "cuts 2"], posterior: Posterior, parent: Array
+        self, free: Array, mass: Float[Array, "cuts 2"], parent: Array
     ) -> tuple[Float[Array, " cuts"], Float[Array, "cuts 2"]]:
         """Σ log(1 − r + Σ_part weight · density / fitted density), where r is the parent's
         responsibility, after a few EM steps that share its weight between the parts.
         """
-        weight, n = self.data.weight, self.data.weight.sum()
-        log_ratio = self._log_densities(free) - posterior.log_density
-        ratio = jnp.exp(jnp.minimum(log_ratio, LARGEST_LOG_RATIO)).reshape(*mass.shape, -1) / n
+        search, posterior, weight = self.search, self.posterior, self.data.weight
+        n, log_densities = weight.sum(), search.model.log_densities(free, self.data, search.layouts[0])
+        log_ratio = log_densities - posterior.log_density
+        ratio = jnp.exp(jnp.minimum(log_ratio, _LARGEST_LOG_RATIO)).reshape(*mass.shape, -1) / n
         others = jnp.maximum(1 - posterior.responsibility[parent], jnp.finfo(n.dtype).eps)
 
         def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -151,15 +177,12 @@ class Starts:
         mass, total = repeat(STARTS.weight_steps, step, (mass, others))
         return einsum("cn,n->c", jnp.log(total), weight), mass
 
-    def _log_densities(self, free: Array) -> Float[Array, "k n"]:
-        return self.search.model.log_densities(free, self.data, self.search.layouts[0])
-
 
 def uniforms_for(seed: UInt32[Array, " 2"], counters: tuple[Any, ...], count: int) -> Array:
     """float32 numbers in [0, 1) from a multiplicative hash. Starts need only be spread out, and
     Threefry would take longer to compile than they do.
     """
-    state, golden = seed[0], np.uint32(2654435761)
+    state = seed[0]
     for word in seed[1], *counters, np.arange(count), 0:
-        state = (state ^ (state >> 15) ^ jnp.uint32(word)) * golden + 1
+        state = (state ^ (state >> 15) ^ jnp.uint32(word)) * partitions.GOLDEN_WORD + 1
     return (state >> 8).astype(jnp.float32) * 2.0**-24
