@@ -178,6 +178,8 @@ class _Rounds:
         is_contested = has_base & ~(jnp.asarray(self._is_closed)[index] & is_usable)
 
         steps = jnp.where(has_incumbent, ROUNDS.later_steps, ROUNDS.first_steps)
+        if search.model.coreset == "nodes":
+            steps = jnp.where(self.turn > 0, ROUNDS.fine_steps, steps)
         runs = (is_contested | (np.arange(search.starts) == 0)) & self.due(state).any()
         rivals = self._rivals(thetas, runs, order, jnp.where(is_full, steps, ROUNDS.brief_steps))
         merit, is_own = self._merit(rivals, order), search.orders == order

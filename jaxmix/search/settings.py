@@ -7,7 +7,7 @@ import dataclasses
 class Coresets:
     nodes_per_ten_orders: int = 64
     """For starts in one column. Three groups a component show where the components are."""
-    rows_per_node: int = 16
+    rows_per_node: int = 4
     """A node is worth so many. A gain that would not show in that many rows may be its error."""
     fine_nodes_per_root_row: float = 3.5
     """The quadrature's error then stays below the tolerance, so that the rows take one pass."""
@@ -41,6 +41,8 @@ class Starts:
     """Cutting a component in two finds most clusters, so it gets twice the starts of each share."""
     two_means_steps: int = 4
     """For that cut. It only has to be on the right side of a gap."""
+    rim: float = 1
+    """A core weighs rows by this power of their density, for each column: it keeps about two thirds."""
     drops: int = 2
     """A swap drops one of this many components that would be missed least."""
     cell_widths: tuple[float, ...] = tuple(2.0**-i for i in range(1, 9))
@@ -61,6 +63,8 @@ class Rounds:
     """For an order that is being pruned."""
     later_steps: int = 11
     """A rival needs longer, since the incumbent has a head start."""
+    fine_steps: int = 23
+    """On the finer nodes, which only data with overlapping or tight clusters reaches."""
     slow_steps: int = 40
     """For solvers without a closed-form step, which learn their curvature on the way."""
     tol: float = 0.5

@@ -79,10 +79,11 @@ class Starts:
         return jnp.where(self.is_swap, (rank == wanted[:, None]).argmax(1), self.order - 1)
 
     def grown(self) -> Thetas:
-        """The best split, partitions by k-means, and the next best splits."""
+        """The best split, a background, partitions by k-means, and the next best splits."""
         search, below, share = self.search, self.base, self._share
         count = (search.starts + STARTS.per_partition // 2) // STARTS.per_partition
         clusters = partitions.k_means(self.data, share, self.order, count, self.uniforms[1])
+        clusters = jnp.concatenate([self._background()[None], clusters])[: search.starts - 1]
         near = functools.partial(
             partitions.neighbourhoods, share, self._fewest, search.starts, self.uniforms[0]
         )
@@ -90,8 +91,8 @@ class Starts:
         rows = self._started(jnp.concatenate([parts, clusters.reshape(-1, len(self.data))]))
         of_parts, of_clusters = jnp.split(rows, [len(parts)])
         is_live = (search.orders <= self.order)[:, None]
-        fresh = jnp.where(is_live, of_clusters.reshape(count, *below.theta.shape), below.theta)
-        splits, _ = self._splits(cuts, of_parts, search.starts - count)
+        fresh = jnp.where(is_live, of_clusters.reshape(-1, *below.theta.shape), below.theta)
+        splits, _ = self._splits(cuts, of_parts, search.starts - len(fresh))
         return jnp.concatenate([splits[:1], fresh, splits[1:]])
 
     def inserted(self, count: int) -> tuple[Thetas, Float[Array, ""]]:
@@ -101,6 +102,19 @@ class Starts:
         crowded = partitions.Cuts(owner.astype(np.int32), cells, np.zeros(len(cells), np.int32))
         cuts, parts = self._cuts(lambda white: crowded)
         return self._splits(cuts, self._started(parts), count)
+
+    def _background(self) -> partitions.Shares:
+        """Each component keeps its core, and the new one takes all their rims. In a swap it
+        replaces the widest. No split leads from a row of clusters to spikes on a common base.
+        """
+        search, fit, share = self.search, self.base, self._share
+        joint = jnp.log(self.posterior.responsibility) + self.posterior.log_density
+        height = jnp.where(share > 0, joint - joint.max(1, keepdims=True), -jnp.inf)
+        volume = search.model.log_scales(fit.theta[:, search.mixing :], fit.mass).sum(1)
+        widest = jnp.where(search.orders <= self.order, volume, -jnp.inf).argmax()
+        is_new = (search.orders - 1 == jnp.where(self.is_swap, widest, self.order - 1))[:, None]
+        cores = jnp.where(is_new, 0, share * jnp.exp(height * STARTS.rim / self.data.widths[0]))
+        return cores + is_new * (share - cores).sum(0)
 
     @functools.cached_property
     def _share(self) -> partitions.Shares:
