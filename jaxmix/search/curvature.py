@@ -16,20 +16,27 @@ from jaxmix.observations import Data
 from jaxmix.search import gating
 from jaxmix.search.likelihood import Likelihood
 from jaxmix.search.problem import Target
+from jaxmix.search.settings import CONVERGENCE
 from jaxmix.solvers.loop import Evaluation, Iterate, Theta
+from jaxmix.tracing import any_in_batch, varying_like
 from jaxmix_kernels import Points, einsum, over_tiles
 
 
-class _Sums(NamedTuple):
+class _First(NamedTuple):
     """With r a component's responsibility for a row, and s the row's score in its row of theta."""
 
     log_likelihood: Float[Array, ""]
     entropy: Float[Array, ""]
     grain: Float[Array, " k"]
-    squares: Float[Array, "d d k"]
-    """Σ r s sᵀ. The weight's score is 1, so this holds the masses and the gradient too."""
-    second: Float[Array, "size size k"]
-    """Σ r ∇² log density."""
+    slope: Float[Array, "d k"]
+    """Σ r s. The weight's score is 1, so the masses come first."""
+
+
+class _Second(NamedTuple):
+    own: Float[Array, "d d k"]
+    """Σ r (s sᵀ + ∇² log density)."""
+    squares: Float[Array, "d k"]
+    """Σ r s²."""
     outer: Float[Array, "d*k d*k"]
     """Σ (r s)(r s)ᵀ, across the components."""
 
@@ -47,76 +54,99 @@ class Curvature(Likelihood):
             return super().evaluate(theta, target, gradient)
         model, under, live = target.model, target.under, target.under.live
         log_weight, free = gating.mixing(theta[:, :1], live).log_weight, theta[:, 1:]
+        first, second = _sums(target, log_weight, free)
 
-        def over(data: Data, under: Conditions) -> _Sums:
-            sums = functools.partial(_sums, model, log_weight, free, data)
-            return over_tiles(sums, data.points, under.visit.tile, data.used)
-
-        sums = target.over_data(over)
-        penalty, slope, bend = _derivatives(lambda free: model.penalties(free, under), free)
-        mass, prior = sums.squares[0, 0], gating.prior(under)
+        penalty, slope, bend = _derivatives(lambda free: model.penalties(free, under), free, True)
+        mass, prior = first.slope[0], gating.prior(under)
         expected = (mass + prior).sum() * jnp.exp(log_weight)
-        slope = sums.squares[0] + jnp.concatenate([(prior - expected)[None], slope])
-        own = sums.squares + jnp.pad(sums.second + bend, ((1, 0), (1, 0), (0, 0)))
+        slope = first.slope + jnp.concatenate([(prior - expected)[None], slope])
+        own = second.own + jnp.pad(bend, ((1, 0), (1, 0), (0, 0)))
         own = own.at[0, 0].add(-expected)
-        blocks = (
-            own.transpose(2, 0, 1)[:, :, None] * np.eye(len(live), dtype=bool)[:, None, :, None]
-        )
-        information = sums.outer - blocks.reshape(sums.outer.shape)
+        blocks = own[:, None] * np.eye(len(live), dtype=bool)[:, None]
+        information = second.outer.reshape(blocks.shape) - blocks
 
         # What one row knows of each parameter. A component with no rows stays where it is.
-        is_present = (mass > TINY_MASS)[:, None]
-        per_row = jnp.where(is_present, jnp.diagonal(sums.squares) / mass[:, None], 1) + TINY_MASS
-        objective = sums.log_likelihood + (penalty + prior * log_weight).sum()
+        count = second.squares[0]
+        per_row = jnp.where(count > TINY_MASS, second.squares / count, 1).T + TINY_MASS
+        objective = first.log_likelihood + (penalty + prior * log_weight).sum()
         return Evaluation(
-            Iterate(theta, objective, sums.log_likelihood, sums.entropy, mass),
+            Iterate(theta, objective, first.log_likelihood, first.entropy, mass),
             None,
             per_row * (mass[:, None] + 1),
             slope.T,
-            box=target.box(theta, sums.grain / (mass + TINY_MASS)),
+            box=target.box(theta, first.grain / (mass + TINY_MASS)),
             reach=lax.rsqrt(per_row),
-            information=information,
+            information=information.transpose(1, 0, 3, 2).reshape(theta.size, -1),
         )
 
 
-def _sums(model: Model, log_weight: Array, free: Free, like: Data, points: Points) -> _Sums:
+def _sums(target: Target, log_weight: Array, free: Free) -> tuple[_First, _Second]:
+    """The second sums cost three times the first. So they are taken from the nodes wherever those
+    also give nearly the rows' gradient, which they do unless a component is as narrow as a node.
+    """
+
+    def over(data: Data, under: Conditions, both: bool = True) -> Any:
+        sums = functools.partial(_of_tile, target.model, log_weight, free, data, both)
+        return varying_like(data.values, over_tiles(sums, data.points, under.visit.tile, data.used))
+
+    if target.model.coreset != "nodes" or len(target.visits) == 1:
+        return target.over_data(over)
+    on_nodes, on_rows = (
+        functools.partial(over, data, target.under._replace(visit=visit))
+        for data, visit in target.visits
+    )
+    rough, second = on_nodes()
+    first = lax.cond(target.level > 0, lambda: on_rows(False)[0], lambda: rough)
+    error = ((first.slope - rough.slope) ** 2 / (second.squares + TINY_MASS)).sum() / 2
+    is_unresolved = any_in_batch(error > CONVERGENCE.node_error * target.tol)
+    return first, lax.cond(is_unresolved, lambda: on_rows()[1], lambda: second)
+
+
+def _of_tile(
+    model: Model, log_weight: Array, free: Free, like: Data, both: bool, points: Points
+) -> tuple[_First, _Second | None]:
     data, weight = Data(points.values, like.widths), points.weight
-    log_density, score, second = _derivatives(lambda f: model.log_densities(f, data, "xla"), free)
+    log_densities = functools.partial(model.log_densities, data=data, layout="xla")
+    log_density, score, bend = _derivatives(log_densities, free, both)
     joint = log_weight[:, None] + log_density
     relative = jnp.exp(joint - (top := joint.max(0)))
     total = relative.sum(0)
     posterior, log_total = relative / total, jnp.log(total)
-    share = posterior * weight
-    score = jnp.concatenate([jnp.ones_like(share)[None], score])
-    spread = (score * posterior).swapaxes(0, 1).reshape(-1, len(weight))
 
     def summed(terms: Array, against: Array = weight) -> Array:
         """As a matrix-vector product, which a CPU vectorises."""
         rows = terms.reshape(-1, len(weight))
         return einsum("kn,hn->kh", rows, against[None]).reshape(terms.shape[:-1])
 
-    return _Sums(
+    shares = posterior[None], score * posterior
+    first = _First(
         summed(top + log_total),
         summed(log_total - (posterior * (joint - top)).sum(0)),
         0 * log_weight if points.grain is None else summed(posterior, weight * points.grain),
-        summed(score[:, None] * (score * posterior)),
-        summed(second * posterior),
-        einsum("an,bn->ab", spread * weight, spread),
+        jnp.concatenate([summed(each) for each in shares]),
     )
+    if not both:
+        return first, None
+    inner = summed((score[:, None] * score + bend) * posterior)
+    own = jnp.concatenate([first.slope[None], jnp.hstack([first.slope[1:, None], inner])])
+    squares = jnp.concatenate([first.slope[:1], summed(score * score * posterior)])
+    spread = [each.reshape(-1, len(weight)) * jnp.sqrt(weight) for each in shares]
+    pairs = (0, 0), (0, 1), (1, 1)  # Joining them first would cost more than the products do.
+    corner, side, rest = (einsum("an,bn->ab", spread[a], spread[b]) for a, b in pairs)
+    return first, _Second(own, squares, jnp.block([[corner, side], [side.T, rest]]))
 
 
-def _derivatives(function: Callable[[Free], Array], free: Free) -> tuple[Any, Any, Any]:
-    """The value, and its first and second derivatives on new leading axes, of a function whose
-    row j depends only on row j of `free`. So one tangent serves every component.
+def _derivatives(function: Callable[[Free], Array], free: Free, both: bool) -> tuple[Any, Any, Any]:
+    """The value, and its first and perhaps second derivatives on new leading axes, of a function
+    whose row j depends only on row j of `free`. So one tangent serves every component.
     """
-    axes = jnp.broadcast_to(
-        np.eye(free.shape[1], dtype=free.dtype)[:, None], (free.shape[1], *free.shape)
-    )
+    size = free.shape[1]
+    axes = jnp.broadcast_to(np.eye(size, dtype=free.dtype)[:, None], (size, *free.shape))
 
-    def first(free: Free) -> tuple[Array, Array]:
+    def along_axes(function: Callable[[Free], Any], free: Free) -> tuple[Any, Any]:
         return jax.vmap(lambda axis: jax.jvp(function, (free,), (axis,)), out_axes=(None, 0))(axes)
 
-    both, (_, second) = jax.vmap(lambda axis: jax.jvp(first, (free,), (axis,)), out_axes=(None, 0))(
-        axes
-    )
-    return *both, second
+    if not both:
+        return *along_axes(function, free), None
+    first, (_, second) = along_axes(functools.partial(along_axes, function), free)
+    return *first, second

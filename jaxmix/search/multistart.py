@@ -34,6 +34,8 @@ class _State(NamedTuple):
     settled: Bool[Array, " max_k"]
     needed: Bool[Array, " max_k"]
     """The others are being pruned, and have one brief round on the first level."""
+    is_probing: Bool[Array, ""]
+    """Whether the level has yet to show that it is worth any rounds."""
 
 
 def multistart(stage: Stage, problem: Problem, before: Progress | None) -> Progress:
@@ -55,11 +57,14 @@ def multistart(stage: Stage, problem: Problem, before: Progress | None) -> Progr
         worth = CORESETS.rows_per_node * len(problem.levels[0])
         score = scores(problem, end.fits.log_likelihood, jnp.fmax(rounds.thinning, problem.n / worth))
         is_sure = jnp.append(score[1:] > score[:-1], False) | (search.orders < end.first)
-        return end._replace(first=is_sure.argmin().astype(jnp.int32) + 1), None
+        # If this level left out no rows, only what is too narrow for it can have escaped.
+        first, is_probing = is_sure.argmin().astype(jnp.int32) + 1, rounds.thinning == 1
+        return end._replace(first=first, is_probing=is_probing), None
 
-    start = _State(given, first, 0 * given.steps, nowhere, ~nowhere)
+    start = _State(given, first, 0 * given.steps, nowhere, ~nowhere, nowhere[0])
     turns = jnp.arange(len(stage.levels), dtype=jnp.int32)
-    (fits, *_, needed), _ = lax.scan(on_level, varying_like(problem.n, start), turns)
+    end, _ = lax.scan(on_level, varying_like(problem.n, start), turns)
+    fits, needed = end.fits, end.needed
     flag = (
         _needs_precision(stage, problem, fits, needed) if before is None else before.needs_precision
     )
@@ -130,14 +135,12 @@ class _Rounds:
         )
         blank = varying_like(problem.n, (state.fits.theta[:1].repeat(count, 0), 0 * problem.n))
         inserted, gain = lax.cond(self.turn > 0, lambda: finer.inserted(count), lambda: blank)
-        # If the first level left out no rows, only a tight cluster can have escaped it.
         charge = (1 + search.model.size) / 2 * jnp.log(problem.n)
-        is_dull = (problem.levels[0].thinning == 1) & (gain < STARTS.promising * charge)
-        is_over = is_dull & (self.turn > 0) & (state.laps.sum() == 0)
+        is_dull = gain < STARTS.promising * charge
+        first = jnp.maximum(state.first - ROUNDS.revisited, 1)
+        probed = state._replace(first=first, settled=state.settled | is_dull, is_probing=is_dull & False)
         return lax.cond(
-            is_over,
-            lambda: state._replace(settled=state.settled | True),
-            lambda: self._round(state, starts, incumbent, inserted),
+            state.is_probing, lambda: probed, lambda: self._round(state, starts, incumbent, inserted)
         )
 
     def _starts(self, state: _State, index: Array) -> tuple[Starts, Iterate]:
@@ -195,10 +198,10 @@ class _Rounds:
         needed = (
             self.kept | ranking(search, self.problem, fits.log_likelihood, self.thinning).needed
         )
-        after = _State(fits, state.first, laps, state.settled | (is_own & is_done), needed)
+        settled = state.settled | (is_own & is_done)
         # An `init` that left a component empty needs the orders below after all.
         is_stuck = search.is_local & ~has_base & ~self._is_usable(fits)[index] & (state.first > 1)
-        return after._replace(first=jnp.where(is_stuck, 1, state.first))
+        return _State(fits, jnp.where(is_stuck, 1, state.first), laps, settled, needed, state.is_probing)
 
     @property
     def _is_closed(self) -> Bool[np.ndarray, " max_k"]:

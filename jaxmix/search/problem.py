@@ -75,6 +75,8 @@ class Target(NamedTuple):
     level: Any
     """Which of `visits`. It is the same across a batch, so only that one is computed."""
     under: Conditions
+    tol: Any = 0.0
+    """What the solver is to reach. Anything that only steers it need be no more exact."""
 
     def over_data(self, function: Callable[[Data, Conditions], Result]) -> Result:
         """Only `function` is compiled for each level; the solver round it is compiled once."""
@@ -206,7 +208,7 @@ class Stage:
     def solve(
         self, problem: Problem, turn: Any, order: Any, guarded: Any, theta: Theta, goal: Goal
     ) -> Iterate:
-        target = self.target(problem, turn, order, guarded)
+        target = self.target(problem, turn, order, guarded)._replace(tol=goal.tol)
 
         def evaluate(theta: Theta, active: Bool[Array, ""]) -> Evaluation:
             under = target.under._replace(visit=target.under.visit._replace(active=active))

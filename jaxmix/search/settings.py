@@ -7,7 +7,7 @@ import dataclasses
 class Coresets:
     nodes_per_ten_orders: int = 64
     """For starts in one column. Three groups a component show where the components are."""
-    rows_per_node: int = 4
+    rows_per_node: int = 16
     """A node is worth so many. A gain that would not show in that many rows may be its error."""
     fine_nodes_per_root_row: float = 3.5
     """The quadrature's error then stays below the tolerance, so that the rows take one pass."""
@@ -71,6 +71,8 @@ class Rounds:
     """A start stops early once its rank can hardly change."""
     worthwhile_gain: float = 1.0
     """A smaller gain is the same maximum, so it earns no further round."""
+    revisited: int = 2
+    """The orders below the last sure one that the finer nodes search again."""
     most: int = 4
     """For one order on one level."""
     smoothing: float = 1e-2
@@ -109,6 +111,8 @@ class Convergence:
     """In log-likelihood: far below any difference that a criterion or a test reads."""
     node_share: float = 0.1
     """Of that, on nodes: steps there spare dearer ones on the rows."""
+    node_error: float = 30
+    """× tol: while the nodes' gradient is within this of the rows', their curvature serves too."""
     newton_size: int = 4
     """The most free parameters of a component for Newton's method, whose pass grows as their square."""
     smoothing: float = 1e-3
