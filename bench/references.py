@@ -15,7 +15,9 @@ def bic_from(start: jm.Mixture, x: np.ndarray) -> float:
         whitener = np.linalg.inv(np.linalg.cholesky(2 * matrices))
         heights = np.log(weights) + np.linalg.slogdet(whitener)[1] - p * np.log(np.pi) / 2
         white = whitener @ centred if p > 1 else whitener * centred
-        log_likelihood, share = _posterior(heights[:, None] - np.einsum("kpn,kpn->kn", white, white))
+        log_likelihood, share = _posterior(
+            heights[:, None] - np.einsum("kpn,kpn->kn", white, white)
+        )
         if log_likelihood < before + 1e-3:
             break
         mass = share.sum(1)[:, None, None] + 1e-12

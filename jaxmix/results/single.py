@@ -184,7 +184,7 @@ class Selection(display.Displayed):
         return Selection(candidates, criterion)
 
     def finished(self) -> "Selection":
-        """With every pruned order converged. A result that does not hold its data stays as it is."""
+        """With every pruned order converged. A result without its data stays as it is."""
         candidates = {family: dict(fits) for family, fits in self.candidates.items()}
         for fits in candidates.values():
             pruned = [k for k, fit in fits.items() if fit.status == Status.PRUNED]

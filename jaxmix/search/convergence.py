@@ -115,7 +115,9 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     is_short = needed & ~(fits.remaining < tol) & (fits.steps < most) & ~is_held
     feasible = (state.feasible | state.pending) & ~collapsed
     # A real cluster shrinks too, from an anchor that a coreset kept wide. So it is tried again.
-    lifts = state.guarded & ~state.is_sure & ~is_held & ~is_coreset & (fits.remaining < tol) & needed
+    lifts = (
+        state.guarded & ~state.is_sure & ~is_held & ~is_coreset & (fits.remaining < tol) & needed
+    )
     return _State(
         where(collapsed, state.anchor, fits),
         where(is_thinned | lifts, fits, state.anchor),

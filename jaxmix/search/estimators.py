@@ -21,7 +21,7 @@ class Estimator(eqx.Module):
 
     Attributes:
         tol: a fit stops once it expects to gain less than this in its objective. By default
-            that is 0.001. Given a number, `select` prunes no order unless it is told to.
+            that is 0.0001. Given a number, `select` prunes no order unless it is told to.
         max_iter: the most passes that a fit takes after the rounds of starts.
     """
 

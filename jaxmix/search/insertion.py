@@ -35,7 +35,9 @@ def crowded_cells(
         terms = jnp.stack([weight, weight * log_mass], axis=1)
         count, total = jax.ops.segment_sum(terms, cells, slots).T
         excess = jnp.maximum(jnp.log(count / n) - total / count, 0)
-        return cells == jnp.where(count > fewest, count * (excess + jnp.expm1(-excess)), -1).argmax()
+        return (
+            cells == jnp.where(count > fewest, count * (excess + jnp.expm1(-excess)), -1).argmax()
+        )
 
     log_mass = log_density + jnp.log(sides[:, : data.widths[0]]).sum(1)
     return jax.vmap(most_crowded)(cells.astype(jnp.int32), log_mass)

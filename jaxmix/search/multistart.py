@@ -55,7 +55,9 @@ def multistart(stage: Stage, problem: Problem, before: Progress | None) -> Progr
         start = before._replace(fits=fits, laps=0 * before.laps, settled=before.settled & False)
         end = lax.while_loop(lambda state: rounds.due(state).any(), rounds.run, start)
         worth = CORESETS.rows_per_node * len(problem.levels[0])
-        score = scores(problem, end.fits.log_likelihood, jnp.fmax(rounds.thinning, problem.n / worth))
+        score = scores(
+            problem, end.fits.log_likelihood, jnp.fmax(rounds.thinning, problem.n / worth)
+        )
         is_sure = jnp.append(score[1:] > score[:-1], False) | (search.orders < end.first)
         # If this level left out no rows, only what is too narrow for it can have escaped.
         first, is_probing = is_sure.argmin().astype(jnp.int32) + 1, rounds.thinning == 1
@@ -138,9 +140,13 @@ class _Rounds:
         charge = (1 + search.model.size) / 2 * jnp.log(problem.n)
         is_dull = gain < STARTS.promising * charge
         first = jnp.maximum(state.first - ROUNDS.revisited, 1)
-        probed = state._replace(first=first, settled=state.settled | is_dull, is_probing=is_dull & False)
+        probed = state._replace(
+            first=first, settled=state.settled | is_dull, is_probing=is_dull & False
+        )
         return lax.cond(
-            state.is_probing, lambda: probed, lambda: self._round(state, starts, incumbent, inserted)
+            state.is_probing,
+            lambda: probed,
+            lambda: self._round(state, starts, incumbent, inserted),
         )
 
     def _starts(self, state: _State, index: Array) -> tuple[Starts, Iterate]:
@@ -201,7 +207,9 @@ class _Rounds:
         settled = state.settled | (is_own & is_done)
         # An `init` that left a component empty needs the orders below after all.
         is_stuck = search.is_local & ~has_base & ~self._is_usable(fits)[index] & (state.first > 1)
-        return _State(fits, jnp.where(is_stuck, 1, state.first), laps, settled, needed, state.is_probing)
+        return _State(
+            fits, jnp.where(is_stuck, 1, state.first), laps, settled, needed, state.is_probing
+        )
 
     @property
     def _is_closed(self) -> Bool[np.ndarray, " max_k"]:

@@ -39,13 +39,10 @@ def cuts(
     groups: Callable[[Float[Array, "k features n"]], Cuts],
 ) -> Cuts:
     """Each component in two; and small groups of rows, given the whitened deviations."""
-    (k, _), features, dtype = share.shape, deviation.shape[1], share.dtype
+    k, features = len(share), deviation.shape[1]
     portion = share / (share.sum(1, keepdims=True) + TINY_MASS)
     deviation = deviation - (deviation * portion[:, None]).sum(2, keepdims=True)
-    covariance = einsum("kan,kbn->kab", deviation * portion[:, None], deviation)
-    ridge = jnp.finfo(dtype).tiny ** 0.5 * np.eye(features, dtype=dtype)
-    whitener = linalg.invert_lower(linalg.cholesky(linalg.padded(covariance) + ridge))
-    white = linalg.matmul(whitener, deviation)
+    white = linalg.matmul(_whitener(deviation, portion), deviation)
     # In the data's own metric, a cut crosses the longest axis. In the component's, it can part
     # clusters that lie side by side.
     views = jnp.concatenate([deviation, white]) if features > 1 else white
@@ -72,9 +69,14 @@ def neighbourhoods(
 def k_means(data: Data, share: Shares, order: Any, count: int, offset: Any) -> Array:
     """(count, k, n) shares, by Lloyd's steps from rows spread evenly through the data; and in every
     second partition, from the fit's own centres and one such row. EM cannot move rows between
-    components that have many parameters each, but k-means can.
+    components that have many parameters each, but k-means can. Distances are in the metric of the
+    fit's pooled covariance, which is free of units and stresses the columns that part clusters.
     """
     points, components = jnp.nan_to_num(data.values), np.arange(len(share), dtype=np.int32)[:, None]
+    if len(points) > 1:
+        means = einsum("kn,pn->pk", share, points) / (share.sum(1) + TINY_MASS)
+        residual = points - einsum("pk,kn->pn", means, share / (share.sum(0) + TINY_MASS))
+        points = linalg.matmul(_whitener(residual[None], data.weight[None]), points[None])[0]
     offsets = (offset + GOLDEN_RATIO * np.arange(count, dtype=share.dtype))[:, None, None]
     is_inherited = (np.arange(count) % 2 == 1)[:, None, None]
     places = offsets + jnp.where(is_inherited, 0, components.astype(share.dtype) / order)
@@ -88,7 +90,13 @@ def k_means(data: Data, share: Shares, order: Any, count: int, offset: Any) -> A
         closeness = jnp.where(components < order, closeness, -jnp.inf)
         return (closeness == closeness.max(1, keepdims=True)) * data.weight
 
-    return repeat(STARTS.k_means_steps, step, first)
+    return repeat(STARTS.k_means_steps * (1 + len(points).bit_length()), step, first)
+
+
+def _whitener(deviation: Float[Array, "k features n"], weight: Shares) -> linalg.Matrices:
+    scatter = einsum("kan,kbn->kab", deviation * weight[:, None], deviation)
+    ridge = jnp.finfo(weight.dtype).tiny ** 0.5 * np.eye(scatter.shape[1], dtype=weight.dtype)
+    return linalg.invert_lower(linalg.cholesky(linalg.padded(scatter) + ridge))
 
 
 def _rows_at(weight: Float[Array, " n"], places: Array) -> Array:

@@ -24,11 +24,11 @@ class Starts:
     count: int = 8
     """For one order in one round, unless the user says."""
     per_partition: int = 4
-    """One start in this many is a partition by k-means, which owes nothing to other orders' mistakes."""
-    k_means_steps: int = 6
-    """Enough to move a centre from one cluster to the next."""
+    """One start in this many is by k-means, which owes nothing to other orders' mistakes."""
+    k_means_steps: int = 3
+    """For each doubling of the columns: the more there are, the less EM can mend afterwards."""
     centres_per_ten_orders: int = 30
-    """The rows that are tried as the centre of a new component: one for each component and share."""
+    """The rows tried as the centre of a new component: one for each component and share."""
     local_features: int = 2
     """With more, fewer centres are tried: in many dimensions, no row has near neighbours."""
     neighbourhoods: tuple[float, ...] = (1 / 3, 1 / 9, 1 / 27)
@@ -107,14 +107,14 @@ class Guard:
 
 @dataclasses.dataclass(frozen=True)
 class Convergence:
-    tol: float = 1e-3
-    """In log-likelihood: far below any difference that a criterion or a test reads."""
+    tol: float = 1e-4
+    """In log-likelihood. At ten times this, one surplus order in forty stops on a shoulder."""
     node_share: float = 0.1
     """Of that, on nodes: steps there spare dearer ones on the rows."""
-    node_error: float = 30
+    node_error: float = 300
     """× tol: while the nodes' gradient is within this of the rows', their curvature serves too."""
     newton_size: int = 4
-    """The most free parameters of a component for Newton's method, whose pass grows as their square."""
+    """The most free parameters of a component for Newton's method. Its pass costs their square."""
     smoothing: float = 1e-3
     """Of a cusp, in squared scales, at most."""
     smoothed_points: float = 8

@@ -177,7 +177,10 @@ class Starts:
         responsibility, after a few EM steps that share its weight between the parts.
         """
         search, posterior, weight = self.search, self.posterior, self.data.weight
-        n, log_densities = weight.sum(), search.model.log_densities(free, self.data, search.layouts[0])
+        n, log_densities = (
+            weight.sum(),
+            search.model.log_densities(free, self.data, search.layouts[0]),
+        )
         log_ratio = log_densities - posterior.log_density
         ratio = jnp.exp(jnp.minimum(log_ratio, _LARGEST_LOG_RATIO)).reshape(*mass.shape, -1) / n
         others = jnp.maximum(1 - posterior.responsibility[parent], jnp.finfo(n.dtype).eps)

@@ -47,18 +47,20 @@ class _Step(NamedTuple):
 class Newton(Solver):
     """With gradient g, observed information J and the metric M, a step is δ = (J + λM)⁻¹ g.
 
-    `remaining` is ½ gᵀδ · λ / λ₀, which bounds the Newton decrement at the least damping λ₀. So
-    on a slope, a plateau or a saddle, where λ is large or J + λM has no Cholesky factor, it goes on.
+    `remaining` is ½ gᵀδ · λ / λ₀, which bounds the Newton decrement at the least damping λ₀. So it
+    goes on over a plateau or a saddle, where λ is large or J + λ₀M has no Cholesky factor.
 
     Attributes:
-        least_damping: λ₀. A surplus component leaves J a curvature of about M / √n.
+        least_damping: λ₀. A surplus component leaves J a curvature of as low as M / n.
         growth: the most that λ is multiplied or divided by at a time.
         most_damping: at this, no step is to be had.
+        most_caution: the cap on λ / λ₀ there, since rounding alone can keep λ large.
     """
 
-    least_damping: float = 1e-5
+    least_damping: float = 1e-6
     growth: float = 4.0
     most_damping: float = 1e8
+    most_caution: float = 1e3
 
     def init(self, evaluate: Evaluate, theta: Theta, goal: Goal) -> tuple[Theta, _Quadratic, _Step]:
         zero = jnp.zeros(theta.size, theta.dtype)
@@ -84,14 +86,10 @@ class Newton(Solver):
         step = self._trusted(quadratic, jnp.maximum(last.damping * change, self.least_damping))
 
         exists = best.objective > -jnp.inf
-        remaining = jnp.where(exists, step.decrement * step.damping / self.least_damping, jnp.inf)
-        remaining = jnp.fmin(remaining, jnp.where(exists, step.decrement * 1e3, jnp.inf))
+        caution = jnp.minimum(step.damping / self.least_damping, self.most_caution)
+        best = best._replace(remaining=jnp.where(exists, caution * step.decrement, jnp.inf))
         onward = best.theta + (quadratic.unit * step.move).reshape(trial.shape)
-        return best._replace(remaining=remaining), (
-            jnp.where(exists, onward, inside),
-            quadratic,
-            step,
-        )
+        return best, (jnp.where(exists, onward, inside), quadratic, step)
 
     def _trusted(self, quadratic: _Quadratic, damping: Float[Array, ""]) -> _Step:
         """The step with the least further damping that climbs, and stays within reach."""
