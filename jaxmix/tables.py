@@ -1,5 +1,6 @@
 """Arrays, lists, Series and DataFrames as float64 columns, or an error that names the cause."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -41,12 +42,24 @@ def _frame_table(frame: Any, role: str, wanted: Names) -> tuple[np.ndarray, Name
     names = wanted or tuple(labels)
     if not names:
         raise DataError(f"There are no columns in {role}.")
+    _check_size((len(frame), len(names)), role)
     columns = [_numbers(frame[labels[name]], f"column {name!r}") for name in names]
     return np.stack(columns).T, names
 
 
+def _check_size(shape: tuple[int, ...], what: str) -> None:
+    if len(shape) == 2 and shape[1] > MAX_COLUMNS:
+        raise DataError(
+            f"There are {shape[1]} columns in {what}, and the limit is {MAX_COLUMNS}. "
+            "Rows must be observations: transpose it, or use select_many for several data sets."
+        )
+    if (size := math.prod(shape)) > MAX_CELLS:
+        raise DataError(f"There are {size:,} cells in {what}; the limit is {MAX_CELLS:,}.")
+
+
 def _numbers(x: Any, what: str) -> np.ndarray:
     if isinstance(x, np.ma.MaskedArray):
+        _check_size(x.shape, what)  # Before the copy.
         x = np.ma.filled(x.astype(float), np.nan)
     advice = "Leave it out, or convert it to numbers."
     if not isinstance(x, np.ndarray) and "categor" in str(getattr(x, "dtype", "")).lower():
@@ -57,13 +70,7 @@ def _numbers(x: Any, what: str) -> np.ndarray:
         raise DataError(
             f"The rows of {what} differ in length. For several data sets, use select_many."
         ) from error
-    if array.ndim == 2 and array.shape[1] > MAX_COLUMNS:
-        raise DataError(
-            f"There are {array.shape[1]} columns in {what}, and the limit is {MAX_COLUMNS}. "
-            "Rows must be observations: transpose it, or use select_many for several data sets."
-        )
-    if array.size > MAX_CELLS:
-        raise DataError(f"There are {array.size:,} cells in {what}; the limit is {MAX_CELLS:,}.")
+    _check_size(array.shape, what)
     if array.dtype.kind in "fiub":
         return array.astype(np.float64, copy=False)
     if array.dtype.kind not in "OUS":

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 import jaxmix as jm
+from jaxmix.tables import as_table
 
 
 def test_a_selection_has_a_row_for_each_order(waiting):
@@ -73,3 +74,11 @@ def test_names_are_escaped_in_notebooks_and_terminals(faithful):
 
 def test_a_long_batch_prints_briefly():
     assert len(repr(jm.select_many([[1, 1]] * 500)).splitlines()) < 40
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_frame_has_the_limit_of_an_array_on_the_columns_that_are_used(library):
+    frame = library.DataFrame({f"v{i}": [1.5, 2.5] for i in range(257)})
+    with pytest.raises(jm.DataError, match=r"257 columns in the data.*limit is 256"):
+        jm.select(frame)
+    assert as_table(frame, "x", tuple(frame.columns[1:]))[0].shape == (2, 256)
