@@ -99,21 +99,28 @@ def add_file(parser: argparse.ArgumentParser) -> None:
         "file",
         metavar="FILE",
         type=_file_or_bundled,
-        help=f"a CSV, TSV, Parquet or .npy file, or a bundled data set: {', '.join(data.NAMES)}",
+        help="a text table such as CSV, a .gz of one, an .xlsx, Parquet or .npy file, - for "
+        f"standard input, or a bundled data set: {', '.join(data.NAMES)}",
     )
-    group = parser.add_argument_group("reading a text file")
-    group.add_argument(
+    add = parser.add_argument_group("reading the file").add_argument
+    add(
+        "--missing",
+        metavar="CODE",
+        nargs="+",
+        action="extend",
+        help="codes for a missing cell, such as -999, besides empty cells and NA",
+    )
+    add(
         "--header-row",
         metavar="N",
         type=int,
         help="the row that names the columns, from 1; rows above it are skipped. 0: there is none",
     )
-    group.add_argument(
-        "--separator", metavar="C", help="default: the header's comma, semicolon or tab"
-    )
-    group.add_argument("--decimal", metavar="C", choices=[".", ","], default=".", help=". or ,")
-    group.add_argument("--thousands", metavar="C", default="", help="the mark in 1,000 or 1.000")
-    group.add_argument("--encoding", metavar="NAME", default="utf-8-sig", help="default: UTF-8")
+    add("--sheet", metavar="NAME", help="a workbook's sheet; default: the first")
+    add("--separator", metavar="C", help="default: comma, semicolon, tab, bar or white space")
+    add("--decimal", metavar="C", choices=[".", ","], help=". or , where the numbers leave a doubt")
+    add("--thousands", metavar="C", default="", help="the mark in 1,000 or 1.000")
+    add("--encoding", metavar="NAME", help="default: UTF-8, UTF-16 or UTF-32")
 
 
 def _file_or_bundled(text: str) -> Path:

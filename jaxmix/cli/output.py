@@ -2,8 +2,10 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+
+STANDARD_INPUT = Path("-")
 
 
 def tell(message: str) -> None:
@@ -12,9 +14,16 @@ def tell(message: str) -> None:
     print(f"jaxmix: {line.strip()}", file=sys.stderr)
 
 
+def listed(names: Sequence[str], most: int = 20) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f"{name!r:.60}" for name in names[:most]) + more
+
+
 def check_targets(targets: Mapping[str, Path | None], inputs: Iterable[Path]) -> None:
     """Refuse, before any work is done, outputs that would fail or destroy another file in use."""
-    taken = dict.fromkeys(inputs, "an input file")
+    # Standard input may be redirected from a file.
+    files = (Path("/dev/stdin") if each == STANDARD_INPUT else each for each in inputs)
+    taken = dict.fromkeys(files, "an input file")
     for option, target in targets.items():
         if target is None:
             continue

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 import jaxmix as jm
-from jaxmix.cli import labels, reading
+from jaxmix.cli import doubts, labels, reading
 from jaxmix.cli.groups import groups
 from jaxmix.cli.measurements import measurements
-from jaxmix.cli.output import check_ending, check_targets, tell
+from jaxmix.cli.output import check_ending, check_targets, listed, tell
 from jaxmix.mixture import Mixture
 from jaxmix.results import Atom, Fit, Fits, Selection, Selections
 
@@ -42,8 +42,10 @@ def run(arguments: argparse.Namespace) -> None:
     if not models:
         raise ValueError(f"{arguments.model} has no fitted mixture for any row of the file.")
     if unknown := [key for key in rows if key not in models]:
-        tell(f"Left unlabelled, as the model has no fit for them: {reading.listed(unknown)}.")
+        tell(f"Left unlabelled, as the model has no fit for them: {listed(unknown)}.")
     roles = _roles(table, next(iter(models.values())).mixture, arguments)
+    for frame in roles.values():
+        doubts.check_missing_codes(frame, may_stop=False)
     parts = []
     for key, (mixture, atoms) in models.items():
         given: dict[str, Any] = {role: frame.iloc[rows[key]] for role, frame in roles.items()}
@@ -77,7 +79,7 @@ def _roles(
         )
     if len(found) != (needed := sum(width for _, width, _ in described)):
         raise ValueError(
-            f"The model takes {needed} column(s), not {reading.listed(found)}. "
+            f"The model takes {needed} column(s), not {listed(found)}. "
             "Name them in its order with --columns."
         )
     columns = map(table.numbers, found)

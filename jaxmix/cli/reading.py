@@ -1,31 +1,32 @@
-"""A file as a table of named columns, and a column as numbers."""
+"""A file as a table of named columns."""
 
 import argparse
+import contextlib
 import dataclasses
+import gzip
 import itertools
-import re
+import sys
+import tempfile
 import unicodedata
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from jaxmix import data
+from jaxmix import data, tables
+from jaxmix.cli import arrays, delimited, doubts
+from jaxmix.cli.layout import HEADER_ADVICE
+from jaxmix.cli.numerals import Notation
+from jaxmix.cli.output import STANDARD_INPUT, listed
+from jaxmix.cli.sheet import MAX_UNPACKED_BYTES, Sheet
 from jaxmix.storage.sheets import as_text
 
 MAX_BYTES = 2**32
-MAX_COLUMNS = 10_000
-
-_NUMBER = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
-_DRESSED_NUMBER = r"[^\w\[{]*[0-9][0-9.,' ]*[^\w]*"
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
-_HEADER_ADVICE = "If the column names are not in the first row, give theirs with --header-row N"
-
-
-class NotNumbers(ValueError):
-    """A column holds something else altogether, such as labels or dates."""
+_UNREAD_ENDINGS = (".xls", ".xlsb", ".ods", ".npz", ".json", ".zip", ".bz2", ".xz", ".zst")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,17 +34,16 @@ class Table:
     """A text file's cells stay text, so that an ID such as 007 survives."""
 
     cells: pd.DataFrame
-    """Indexed by the row numbers that a spreadsheet would show."""
-    decimal: str = "."
-    thousands: str = ""
+    """Indexed by the file's row numbers, from 1."""
+    notation: Notation
 
     def find(self, wanted: str) -> str:
         """The column of this name, or else the only one that differs from it just in case."""
         names = list(self.cells)
-        alike = [name for name in names if name.casefold() == _tidy(wanted).casefold()]
+        alike = [name for name in names if _plain(name) == _plain(wanted)]
         if wanted not in names and len(alike) != 1:
             raise ValueError(
-                f"There is no column {wanted!r}; the file has {listed(names)}. {_HEADER_ADVICE}."
+                f"There is no column {wanted!r}; the file has {listed(names)}. {HEADER_ADVICE}."
             )
         return wanted if wanted in names else alike[0]
 
@@ -56,148 +56,110 @@ class Table:
         return as_text(self.cells[name]).str.strip().str.normalize("NFC")
 
     def numbers(self, name: str) -> Float[np.ndarray, " rows"]:
-        """NaN where a cell is missing. Any other cell that is no number is an error."""
-        column = self.cells[name]
-        if column.dtype.kind in "fiub":
-            return column.to_numpy(float, na_value=np.nan)
-        text = as_text(column).str.strip().str.lower()
-        is_missing = text.isin(_MISSING).to_numpy(bool)
-        if self.thousands:
-            grouped = rf"[+-]?[0-9]{{1,3}}(?:{re.escape(self.thousands)}[0-9]{{3}})+(?:[.,][0-9]*)?"
-            text = text.mask(text.str.fullmatch(grouped), text.str.replace(self.thousands, ""))
-        pattern = _NUMBER.replace(r"\.", re.escape(self.decimal))
-        is_number = text.str.fullmatch(pattern).to_numpy(bool)
-        if not (is_number | is_missing).all():
-            raise _complaint(column[~is_number & ~is_missing], column.index[is_number])
-        text = text.where(is_number).str.replace(self.decimal, ".")
-        return text.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+        return self.notation.numbers(self.cells[name])
 
-    def frame(self, names: Iterable[str]) -> pd.DataFrame:
+    def frame(self, names: Sequence[str]) -> pd.DataFrame:
+        if len(names) > tables.MAX_COLUMNS:
+            raise ValueError(
+                f"{len(names):,} columns are named; the limit is {tables.MAX_COLUMNS}."
+            )
         return pd.DataFrame({name: self.numbers(name) for name in names})
 
 
-def read(arguments: argparse.Namespace) -> Table:
-    """The file that `options.add_file` describes."""
+def read(arguments: argparse.Namespace, if_wide: Callable[[Table], None] | None = None) -> Table:
+    """The file that `options.add_file` describes.
+
+    If it has more columns than can be fitted, `if_wide` sees its top left corner first, and can
+    refuse it before the rest is read.
+    """
+    try:
+        with _opened(arguments) as sheet:
+            if if_wide and sheet.width > tables.MAX_COLUMNS:
+                if_wide(Table(_tidy_names(sheet.corner()), sheet.notation))
+            cells = sheet.whole()
+    except UnicodeError as error:
+        raise ValueError(
+            f"The file is not text in the encoding {arguments.encoding or 'UTF-8'}. Save it as "
+            "UTF-8, or name its encoding: --encoding cp1252 is usual on Western Windows."
+        ) from error
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{arguments.file} is not a whole gzip file ({error}).") from error
+    if cells.empty:
+        raise ValueError("The file has no rows of data.")
+    return Table(doubts.without_summaries(_tidy_names(cells)), sheet.notation)
+
+
+@contextlib.contextmanager
+def _opened(arguments: argparse.Namespace) -> Iterator[Sheet]:
     path: Path = arguments.file
-    if not path.is_file():
-        raise FileNotFoundError(
-            f"There is no file {path}. Give a file's path, or one of {', '.join(data.NAMES)}."
+    ending, notation = path.suffix.lower(), _notation(arguments)
+    if (arguments.header_row or 0) < 0:
+        raise ValueError("--header-row counts from 1, and 0 means that there is no header.")
+    if path != STANDARD_INPUT:
+        if not (path.is_file() or path.is_fifo()):
+            raise FileNotFoundError(
+                f"There is no file {path}. Give a file's path, or one of {', '.join(data.NAMES)}."
+            )
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"{path} is over {MAX_BYTES >> 30} GiB; pass its arrays to jm.select.")
+    if ending in _UNREAD_ENDINGS:
+        raise ValueError(
+            f"{path} is not text, .gz, .xlsx, Parquet or .npy; save it as one of those."
         )
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is over {MAX_BYTES >> 30} GiB; pass its arrays to jm.select.")
+    with _seekable(path) as file:
+        if ending in (".parquet", ".pq"):
+            yield arrays.read_parquet(file, notation)
+        elif ending == ".npy":
+            yield arrays.read_npy(path, notation)
+        elif ending in (".xlsx", ".xlsm"):
+            from jaxmix.cli import workbook  # openpyxl is slow to load.
+
+            yield workbook.read(file, arguments, notation)
+        else:
+            yield delimited.read(file, arguments, notation)
+
+
+def _notation(arguments: argparse.Namespace) -> Notation:
     if arguments.thousands == arguments.decimal:
         raise ValueError("--thousands and --decimal must differ; for 1.234,5 add --decimal ,")
-    match path.suffix.lower():
-        case ".parquet" | ".pq":
-            cells = pd.read_parquet(path)
-            cells = cells.reset_index(drop=not any(cells.index.names))
-            cells.index += 1
-        case ".npy":
-            cells = _array(path)
-        case ".xlsx" | ".xls" | ".ods" | ".npz" | ".json" | ".gz" | ".zip":
-            raise ValueError(f"{path} is not CSV, TSV, Parquet or .npy; save it as one of those.")
-        case _:
-            cells = _delimited(path, arguments)
-    if cells.empty:
-        raise ValueError(f"{path} has no rows of data.")
-    cells.columns = [_tidy(str(name)) for name in cells.columns]
+    codes = arguments.missing or ()
+    if arguments.decimal != ",":
+        codes = [code for each in codes for code in each.split(",")]
+    return Notation(arguments.decimal, arguments.thousands, tuple(codes))
+
+
+@contextlib.contextmanager
+def _seekable(path: Path) -> Iterator[IO[bytes]]:
+    """A pipe or a gzip file is copied first, so that its size is known before it fills memory."""
+    with (
+        contextlib.nullcontext(sys.stdin.buffer)
+        if path == STANDARD_INPUT
+        else path.open("rb") as file
+    ):
+        is_packed = path.suffix.lower() == ".gz"
+        if path != STANDARD_INPUT and file.seekable() and not is_packed:
+            yield file
+            return
+        stream = gzip.GzipFile(fileobj=file) if is_packed else file
+        with tempfile.TemporaryFile() as copy:
+            while block := stream.read(2**20):
+                copy.write(block)
+                if copy.tell() > MAX_UNPACKED_BYTES:
+                    raise ValueError(
+                        f"Piped or gzipped input may hold at most {MAX_UNPACKED_BYTES >> 20} MiB. "
+                        "Save it as a plain file, and give that file's path."
+                    )
+            copy.seek(0)
+            yield copy
+
+
+def _tidy_names(cells: pd.DataFrame) -> pd.DataFrame:
+    cells.columns = [unicodedata.normalize("NFC", str(name).strip()) for name in cells.columns]
     if len(repeated := cells.columns[cells.columns.duplicated()]):
-        raise ValueError(f"Two columns are named {repeated[0]!r}; rename one. {_HEADER_ADVICE}.")
-    return Table(cells, arguments.decimal, arguments.thousands)
+        raise ValueError(f"Two columns are named {repeated[0]!r}; rename one. {HEADER_ADVICE}.")
+    return cells
 
 
-def listed(names: Sequence[str], most: int = 20) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(f"{name!r:.60}" for name in names[:most]) + more
-
-
-def _tidy(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip())
-
-
-def _array(path: Path) -> pd.DataFrame:
-    try:
-        array = np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
-        raise ValueError(f"{path} is not an array of numbers from np.save: {error}") from error
-    if array.ndim not in (1, 2) or array[:1].size > MAX_COLUMNS:
-        raise ValueError(f"{path} has shape {array.shape}; save (rows,) or (rows, columns).")
-    cells = pd.DataFrame(
-        array.astype(array.dtype.newbyteorder("=")), index=range(1, len(array) + 1)
-    )
-    return cells if array.dtype.names else cells.rename(columns=lambda i: f"x{i + 1}")
-
-
-def _delimited(path: Path, arguments: argparse.Namespace) -> pd.DataFrame:
-    header_row: int | None = arguments.header_row
-    if (header_row or 0) < 0:
-        raise ValueError("--header-row counts from 1, and 0 means that there is no header.")
-    try:
-        with path.open(encoding=arguments.encoding) as file:
-            rows = enumerate(file, 1)
-            filled = ((i, row) for i, row in rows if i >= (header_row or 0) and row.strip())
-            first, line = next(filled, (0, ""))
-        if not line:
-            return pd.DataFrame()
-        usual = [mark for mark in ",\t;" if mark != arguments.decimal]
-        separator = (arguments.separator or max(usual, key=line.count)).replace(r"\t", "\t")
-        if len(separator) != 1:
-            raise ValueError(f"--separator takes one character, not {separator!r}.")
-        if line.count(separator) >= MAX_COLUMNS:
-            raise ValueError(f"{path} has over {MAX_COLUMNS:,} columns; rows must be observations.")
-        cells = pd.read_csv(
-            path,
-            sep=separator,
-            header=None,
-            skiprows=first - 1,
-            dtype="string[pyarrow]",
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            encoding=arguments.encoding,
-        )
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"Cannot read {path} as text ({error}). Save it as UTF-8, or name its encoding, as in "
-            "--encoding cp1252 or --encoding utf-16."
-        ) from error
-    except pd.errors.ParserError as error:
-        raise ValueError(
-            f"The rows of {path} do not line up ({str(error).split(': ')[-1].strip()}). "
-            f"{_HEADER_ADVICE}; for decimal commas, add --decimal ,"
-        ) from error
-    cells.index += first
-    is_filled = cells.apply(lambda column: column.str.strip() != "")
-    cells = cells.loc[is_filled.any(axis=1), is_filled.any()]
-    return _with_names(cells, header_row) if len(cells) else cells
-
-
-def _with_names(cells: pd.DataFrame, header_row: int | None) -> pd.DataFrame:
-    if header_row == 0:
-        return cells.rename(columns=lambda i: f"x{i + 1}")
-    names = cells.iloc[0].str.strip()
-    if header_row is None and names.str.replace(",", ".").str.fullmatch(_NUMBER, case=False).any():
-        raise ValueError(
-            f"Row {names.name} has numbers where column names are expected. If it is data, add "
-            f"--header-row 0; if those are the names, add --header-row {names.name}."
-        )
-    return cells.iloc[1:].rename(columns=lambda i: names[i] or f"unnamed{i + 1}")
-
-
-def _complaint(others: pd.Series, numbered: pd.Index) -> ValueError:
-    """About a column with these cells, and with numbers in these rows."""
-    row, cell = others.index[0], str(others.iloc[0])
-    found = f"Column {others.name!r} has {cell!r:.60} in row {row}, which is not a number."
-    if as_text(others).str.fullmatch(_DRESSED_NUMBER).mean() > 0.5:
-        return ValueError(
-            f"{found} For a decimal comma, add --decimal , and for a thousands mark, --thousands "
-            "with that mark. Remove other symbols, or check --separator and --columns."
-        )
-    if len(numbered) < len(others):
-        return NotNumbers(f"{found} Choose a column of numbers.")
-    if len(above := others.index[others.index < numbered[0]]):
-        found += f" If row {above[-1]} has the column names, add --header-row {above[-1]}."
-    return ValueError(
-        f"{found} Delete any row of units or totals. Otherwise correct or empty the cell, or "
-        "choose other --columns."
-    )
+def _plain(name: str) -> str:
+    """Without the # that NumPy puts before the first name."""
+    return unicodedata.normalize("NFC", name).strip().lstrip("# ").casefold()

@@ -50,6 +50,11 @@ def add_parser(commands: Any) -> None:
     )
     add("--alpha", help="the penalty's size: dim/2 (default), dim^2/2, k or k^2")
     add("--starts", metavar="N", type=int, help="starts for each order and round; default: 8")
+    add(
+        "--no-prune",
+        action="store_true",
+        help="let every order converge, even those that the criterion cannot choose",
+    )
     add("--seed", metavar="N", type=int, default=0, help="default: 0")
 
     add = parser.add_argument_group("output").add_argument

@@ -1,6 +1,7 @@
 """`jaxmix select`: from a file to a selection and its outputs."""
 
 import argparse
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -10,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 import jaxmix as jm
-from jaxmix.cli import labels, options, reading, summary
+from jaxmix.cli import doubts, labels, options, reading, summary
 from jaxmix.cli.groups import Groups, groups
-from jaxmix.cli.measurements import measurements
+from jaxmix.cli.measurements import measurements, sort_columns
 from jaxmix.cli.output import check_ending, check_targets, tell
 from jaxmix.results import Selection, Selections, display
 from jaxmix.storage.atomic import replacing
@@ -26,7 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_targets(outputs, [arguments.file])
     check_ending("--labels", arguments.labels, labels.ENDINGS)
     check_ending("--plot", arguments.plot, (".png", ".svg", ".pdf", ".jpg"))
-    table = reading.read(arguments)
+    table = reading.read(arguments, if_wide=lambda corner: _check_width(corner, arguments))
     roles = _roles(table, arguments)
     by = groups(table, table.find(arguments.by)) if arguments.by else None
     result = _select(roles, by, arguments)
@@ -46,6 +47,17 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(summary.as_json(result, columns), indent=2, allow_nan=False))
     else:
         print(display.as_text(summary.as_sections(result, columns)))
+
+
+def _check_width(corner: reading.Table, arguments: argparse.Namespace) -> None:
+    if arguments.columns or arguments.covariates:
+        return
+    named = [arguments.response, arguments.weights, arguments.by, *(arguments.concomitants or ())]
+    taken = []
+    for name in filter(None, named):
+        with contextlib.suppress(ValueError):  # It may lie beyond the corner.
+            taken += corner.find_all([name])
+    sort_columns(corner, taken, "--covariates" if arguments.response else "--columns")
 
 
 def _roles(table: reading.Table, arguments: argparse.Namespace) -> Roles:
@@ -69,8 +81,10 @@ def _roles(table: reading.Table, arguments: argparse.Namespace) -> Roles:
     if main not in roles:
         free = names["concomitants"] if arguments.response else []
         roles[main] = measurements(table, set(taken) - set(free), option, bool(arguments.weights))
+    for role in (role for role in roles if role != "sample_weight"):
+        doubts.check_missing_codes(roles[role], may_stop=not arguments.missing)
     if missing := roles["x"].isna().to_numpy().sum():
-        tell(f"Cells that are empty or NA, and count as missing: {missing:,}.")
+        tell(f"Cells that count as missing: {missing:,}.")
     return roles
 
 
@@ -83,6 +97,7 @@ def _select(
         "family": options.families(kinds, structures, roles["x"].shape[1]),
         "criterion": options.criterion(arguments.criterion, arguments.alpha),
         **{name: getattr(arguments, name) for name in ("min_k", "max_k", "starts", "seed")},
+        "prune": False if arguments.no_prune else None,
         "progress": sys.stderr.isatty(),
     }
     if by is None:

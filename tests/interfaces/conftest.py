@@ -1,3 +1,4 @@
+import argparse
 from typing import ClassVar, NamedTuple
 
 import jax  # Once JAX is loaded, the command line leaves its cache settings alone.
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxmix as jm
-from jaxmix.cli import main
+from jaxmix.cli import main, options, reading
 
 
 class Run(NamedTuple):
@@ -20,6 +21,20 @@ def cli(capsys, tmp_path, monkeypatch):
     """Runs a command, given as one string, in an empty folder."""
     monkeypatch.chdir(tmp_path)
     return lambda command: Run(main(command.split()), *capsys.readouterr())
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Saves text or bytes, and reads them as a command would."""
+
+    def table(content, flags="", name="data.csv"):
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        parser = argparse.ArgumentParser()
+        options.add_file(parser)
+        return reading.read(parser.parse_args([str(tmp_path / name), *flags.split()]))
+
+    return table
 
 
 @pytest.fixture(autouse=True)

@@ -1,31 +1,17 @@
 """Files as people save them give the clean file's numbers, or a message that names the cause."""
 
-import argparse
-
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 
-from jaxmix.cli import options, reading
 from jaxmix.cli.groups import groups
 from jaxmix.cli.measurements import measurements
 
 CLEAN = "a,b,kind\n1.5,2250.25,x\n-0.1,1000.5,y\n3,7.75,x\n"
 NUMBERS = [[1.5, 2250.25], [-0.1, 1000.5], [3, 7.75]]
 SEMICOLONS = CLEAN.replace(",", ";")
-
-
-@pytest.fixture
-def read(tmp_path):
-    def table(content, flags="", name="data.csv"):
-        if content is not None:
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        parser = argparse.ArgumentParser()
-        options.add_file(parser)
-        return reading.read(parser.parse_args([str(tmp_path / name), *flags.split()]))
-
-    return table
+LONG = CLEAN + CLEAN.partition("\n")[2] * 199
 
 
 def fitted(table):
@@ -50,6 +36,12 @@ SAME = {
         SEMICOLONS.replace(".", ",").replace("2250", "2.250"),
         "--decimal , --thousands .",
     ),
+    "legacy encoding": (CLEAN.replace("x", "é").encode("cp1252"), "--encoding cp1252"),
+    "marks inside text": (CLEAN.replace("x", "p|q|r;s|t|u").replace("y", "v|w|z;z|z|z"), ""),
+    "apostrophes": (SEMICOLONS.replace("x", "'t Hooft, boys'"), ""),
+    "line break in text": (CLEAN.replace("y", '"12 High St,\nYork"'), ""),
+    "hash in the first name": ("# of " + CLEAN, ""),
+    "typeset minus": (CLEAN.replace("-", "−"), ""),
     "utf-16": (CLEAN.encode("utf-16"), "--encoding utf-16"),
 }
 
@@ -60,17 +52,36 @@ def test_the_same_numbers(read, form):
 
 
 REFUSED = {
-    "title": ("Report\n" + CLEAN, "line 2.*--header-row"),
-    "padded title": ("Report,,\n,,\n" + CLEAN, "'a' in row 3.*--header-row 3"),
-    "notes over one column": ("# A\n# B\nv\n1.5\n2.5\n3.1\n", "--header-row 3"),
+    "title or units": ("Report\nv\n1.5\n2.5\n3.1\n", "--header-row 2.*units"),
     "units": (CLEAN.replace("kind\n", "kind\ncm,kg,\n"), "'cm' in row 2.*units"),
-    "no header": (CLEAN.partition("\n")[2], "--header-row 0"),
-    "decimal comma": (SEMICOLONS.replace(".", ","), "'1,5' in row 2.*--decimal"),
-    "currency": ("a,b\n$1.50,1.5\n$2.25,2.5\n", r"'\$1.50' in row 2.*symbols"),
+    "numbers for names": ("0,1\n5,3\n4,9\n", "--header-row 1.*--header-row 0"),
+    "years for names": ("place,2010,2020\nx,1.5,2.5\ny,2.5,1\n", "could be column names"),
+    "thousands or decimals": (
+        "a;b\n1,500;1\n2,250;7\n",
+        "'1,500' in row 2.*--decimal.*--thousands",
+    ),
+    "point among decimal commas": (
+        "a;b\n1,5;1.200\n2,25;7\n3,5;9\n",
+        "'1.200' in row 2.*--thousands",
+    ),
+    "only money": ("a\n$1.50\n$2.25\n", r"'a' \(amounts of money\)"),
+    "some percentages": ("a\n0.5\n20%\n0.25\n", "'20%' in row 3.*% sign"),
+    "censored": (CLEAN.replace("-0.1", "<1.8"), "'<1.8' in row 3: a censored"),
+    "mostly censored": ("a,b\n2.5,1.5\n< 2,2.5\n< 2,3\n< 2,4\n", "'< 2' in row 3: a censored"),
+    "bad first cell": ("a\n#DIV/0!\n1.5\n2.5\n", "'a' has '#DIV/0!' in row 2"),
+    "bad first cell by a label": (",a\nx,ND\ny,1.5\nz,2.5\n", "'a' has 'ND' in row 2"),
+    "long row": (CLEAN.replace("y", "y,z"), "Row 3 has 4 cell"),
+    "late long row": (LONG + "1,2,3,4\n", "Row 602"),
+    "gap among spaces": ("a b\n1.5 2.5\n    3.5\n2.5 1\n", "Row 3 has 1 cell.*spaces"),
+    "two stray quotes": (CLEAN.replace("x", '"x', 1).replace("y", 'y"'), "quotation mark.*row 2"),
+    "stray quote in the names": (CLEAN.replace("kind", '"kind').replace("y", 'y"'), "mark.*row 1"),
+    "late stray quotes": (LONG + '1,2,"x\n3,4,y"\n', "quotation mark.*row 602"),
+    "late open quote": (LONG + '1,2,"x\n3,4,y\n', "quotation mark.*row 602"),
+    "late legacy encoding": ((LONG * 9 + "1,2,é").encode("cp1252"), "--encoding cp1252"),
     "bad cell": (CLEAN.replace("-0.1", "#DIV/0!"), "'a' has '#DIV/0!' in row 3"),
     "same name twice": (CLEAN.replace("a,b", "a,a"), "Two columns are named 'a'"),
     "legacy encoding": (CLEAN.replace("x", "é").encode("cp1252"), "--encoding"),
-    "open quote": (CLEAN.replace("y", '"y'), "do not line up"),
+    "open quote": (CLEAN.replace("y", '"y'), "quotation mark.*row 3"),
     "empty": ("", "no rows"),
     "only a header": ("a,b\n", "no rows"),
     "only text": ("a\nx\ny\n", r"'a' \(text\)"),
@@ -96,8 +107,16 @@ def test_numbers_are_read_to_the_last_bit(read):
 
 
 def test_missing_cells(read):
-    table = read("a,b\n,1\nNA,2\nn/a,3\nNaN,4\n-Inf,5\n")
-    np.testing.assert_array_equal(table.numbers("a"), [np.nan] * 4 + [-np.inf])
+    table = read("a,b\n,1\nNA,2\nn/a,3\nNaN,4\n.,6\n-Inf,5\n")
+    np.testing.assert_array_equal(table.numbers("a"), [np.nan] * 5 + [-np.inf])
+    np.testing.assert_array_equal(read("Na\nNA\n1.5\n").numbers("Na"), [np.nan, 1.5])
+
+
+def test_codes_for_missing_match_as_numbers_or_words(read, tmp_path):
+    table = read("a\nnd\n-999.0\n1.5\n-99\n999\n", "--missing -999 ND,-99")
+    np.testing.assert_array_equal(table.numbers("a"), [np.nan, np.nan, 1.5, np.nan, 999])
+    np.save(tmp_path / "x.npy", np.array([-99.9, 2], "f4"))
+    np.testing.assert_array_equal(read(None, "--missing -99.9", "x.npy").numbers("x1"), [np.nan, 2])
 
 
 def test_binary_formats(read, tmp_path):
@@ -141,6 +160,10 @@ LABELS = {
     "person": (np.arange(60) // 2 + 1, "codes"),
     "customerID": (ORDER**3, "named like"),
     "": (ORDER**2, "named like"),
+    "Year": (ORDER % 12 * 5 + 1960, "years"),
+    "Jahr": (ORDER % 12 + 2001, "years"),
+    "day": (pd.date_range("2020", periods=60).strftime("%d.%m.%Y"), "text"),
+    "price": ([f"${1200 + i:,.2f}" for i in ORDER], "amounts of money"),
     "version": (np.full(60, 1.5), "constant"),
 }
 
@@ -152,6 +175,18 @@ def test_labels_and_ids_are_left_out_aloud(read, capsys, faithful, name):
     assert list(fitted(table)) == ["eruptions", "waiting"]
     assert f"{name}" in (said := capsys.readouterr().err)
     assert f"({reason}" in said
+
+
+@pytest.mark.parametrize(("lowest", "highest"), [(1, 5), (0, 10), (-3, 3)])
+def test_rating_items_are_measurements(read, lowest, highest):
+    scores = np.random.default_rng(0).integers(lowest, highest + 1, (60, 3))
+    frame = pd.DataFrame(scores, columns=["q1", "q2", "q3"]).assign(sex=ORDER % 2 + 1)
+    assert list(fitted(read(frame.to_csv(index=False)))) == ["q1", "q2", "q3"]
+
+
+def test_two_short_factors_are_not_rating_items(read, faithful):
+    frame = faithful[:60].assign(site=ORDER % 3 + 1, arm=ORDER // 20 + 1)
+    assert list(fitted(read(frame.to_csv(index=False)))) == ["eruptions", "waiting"]
 
 
 def test_whole_numbers_that_could_be_ids_are_pointed_out(read, capsys, faithful):

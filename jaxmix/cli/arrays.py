@@ -1,0 +1,56 @@
+"""Files whose columns have types: Parquet and NumPy's."""
+
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pandas as pd
+
+from jaxmix.cli.numerals import Notation
+from jaxmix.cli.sheet import CORNER_COLUMNS, CORNER_ROWS, Sheet, check_size
+
+
+def read_parquet(content: IO[bytes], notation: Notation) -> Sheet:
+    import pyarrow.parquet as pq
+
+    file = pq.ParquetFile(content, buffer_size=2**16, pre_buffer=False)
+    names = file.schema_arrow.names
+    check_size(len(names), file.metadata.num_rows)
+
+    def corner() -> pd.DataFrame:
+        # A column at a time, as each holds a page and a dictionary in memory while it is read.
+        columns = {
+            name: batch[name].to_pandas()
+            for name in names[:CORNER_COLUMNS]
+            if (batch := next(file.iter_batches(CORNER_ROWS, columns=[name]), None))
+        }
+        return _from_one(pd.DataFrame(columns))
+
+    def whole() -> pd.DataFrame:
+        cells = pd.read_parquet(content)
+        return _from_one(cells.reset_index(drop=not any(cells.index.names)))
+
+    return Sheet(len(names), corner, whole, notation)
+
+
+def read_npy(path: Path, notation: Notation) -> Sheet:
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise ValueError(f"{path} is not an array of numbers from np.save: {error}") from error
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{path} has shape {array.shape}; save (rows,) or (rows, columns).")
+    width = len(array.dtype.names or ()) or array[:1].size
+    check_size(width, len(array))
+
+    def frame(part: np.ndarray) -> pd.DataFrame:
+        cells = _from_one(pd.DataFrame(part.astype(part.dtype.newbyteorder("="))))
+        return cells if part.dtype.names else cells.rename(columns=lambda i: f"x{i + 1}")
+
+    corner = array[(slice(CORNER_ROWS), slice(CORNER_COLUMNS))[: array.ndim]]
+    return Sheet(width, lambda: frame(corner), lambda: frame(array), notation)
+
+
+def _from_one(cells: pd.DataFrame) -> pd.DataFrame:
+    cells.index += 1
+    return cells

@@ -1,0 +1,189 @@
+"""Tables as R, NumPy, Excel and European settings save them, and the limits on their size."""
+
+import csv
+import gzip
+import io
+import sys
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import jaxmix as jm
+from jaxmix.cli import arrays, doubts, reading, sheet
+from jaxmix.cli.measurements import measurements
+
+TABLES = {name: jm.data.load(name)[::3] for name in ("iris", "tonedata", "acidity")}
+
+
+def text(frame, **options):
+    return frame.to_csv(index=False, **options)
+
+
+def as_r(frame, separator):
+    named = frame.set_axis(frame.index.astype(str))
+    return named.to_csv(sep=separator, index_label=False, quoting=csv.QUOTE_NONNUMERIC)
+
+
+def as_numpy(frame, **options):
+    np.savetxt(file := io.StringIO(), frame.select_dtypes("number"), **options)
+    return file.getvalue()
+
+
+def as_workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        page = book.create_sheet(title)
+        for row in rows:
+            page.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def rows_of(frame):
+    return [list(frame), *frame.to_numpy().tolist()]
+
+
+def with_summaries(frame):
+    summaries = frame.select_dtypes("number").agg(["mean", "std"]).set_axis(["Mean", "SD"])
+    return pd.concat([frame, summaries.round(2)]).to_csv()
+
+
+FORMS = {
+    "r.txt": lambda frame: as_r(frame, " "),
+    "r.tsv": lambda frame: as_r(frame, "\t"),
+    "aligned.dat": lambda frame: frame.to_string(index=False),
+    "numpy.txt": as_numpy,
+    "numpy with names.txt": lambda f: as_numpy(f, header=" ".join(f.select_dtypes("number"))),
+    "no names.csv": lambda frame: text(frame, header=False),
+    "comments.csv": lambda frame: "# logger, v2\n# by hand\n" + text(frame),
+    "title.csv": lambda frame: "A survey\n\n" + text(frame),
+    "padded title.csv": lambda f: "Survey{0}\n{0}\n".format("," * (f.shape[1] - 1)) + text(f),
+    "separator line.csv": lambda frame: "sep=;\n" + text(frame, sep=";"),
+    "decimal comma.csv": lambda frame: text(frame, sep=";", decimal=","),
+    "comma in names.tsv": lambda frame: text(frame.add_suffix(", cm"), sep="\t"),
+    "utf-16.txt": lambda frame: text(frame, sep="\t").encode("utf-16"),
+    "packed.csv.GZ": lambda frame: gzip.compress(text(frame).encode()),
+    "percentages.csv": lambda frame: text(frame, float_format="%.17g%%"),
+    "summaries.csv": with_summaries,
+    "book.xlsx": lambda frame: as_workbook(data=[["A survey"], [], *rows_of(frame)]),
+}
+
+
+@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize("name", FORMS)
+def test_the_clean_numbers_with_no_option(read, name, table):
+    found = measurements(read(FORMS[name](TABLES[table]), name=name), [], "--columns")
+    np.testing.assert_array_equal(found, TABLES[table].select_dtypes("number"))
+
+
+def test_decimal_commas_below_names_with_commas(read):
+    frame = TABLES["tonedata"].add_suffix(", cm")
+    table = read(text(frame, sep=";", decimal=","))
+    np.testing.assert_array_equal(table.frame(list(frame)), frame)
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("Survey\n\na,b\n1.5,2\n", "above row 3, from 'Survey'"),
+        ("1.5,2\n2.5,3\n", "Row 1 is taken for data"),
+        ("id,a\nx,1.5\ny,2.5\nTotal,4\n", "row 4 ('Total')"),
+        ('a,b\n1.5,"x\ny"\n', "inside quotes: 1, from row 2"),
+        ("3,6\n1,8\n", "add --decimal ,"),
+        ("a, cm\n3,6\n1,8\n", "add --decimal ,"),
+    ],
+)
+def test_a_choice_is_made_aloud(read, capsys, content, note):
+    read(content)
+    assert note in capsys.readouterr().err
+
+
+def test_names_and_categories_are_not_summaries(read):
+    assert len(read("who,a\nSD,1.5\nMax,2.5\n").cells) == 2
+    assert len(read("kind,a\nmean,1.5\nmean,2.5\n").cells) == 2
+
+
+def test_a_code_for_missing_stops_the_run_until_it_is_settled(cli, faithful):
+    faithful[["waiting"]].mask(faithful.index.to_series() % 30 == 0, -999, axis=0).to_csv("a.csv")
+    code, _, err = cli("select a.csv")
+    assert (code, "add --missing -999" in err) == (2, True)
+    # An impossible order stops these two after reading, and before compiling.
+    assert "count as missing: 10" in cli("select a.csv --missing -999 --max-k 0").err
+    assert "max_k" in cli("select a.csv --missing= --max-k 0").err
+
+
+def test_nines_among_their_like_are_measurements(capsys):
+    frame = pd.DataFrame({"score": [60, 80, 99, 99], "change": [-9, -9, -4, 3]})
+    doubts.check_missing_codes(frame, may_stop=True)
+    assert not capsys.readouterr().err
+
+
+def test_standard_input(cli, monkeypatch):
+    jm.save("model.json", jm.Mixture(jm.Gaussian(), [0.5, 0.5], [-2, 2], [1, 1]))
+    piped = io.BytesIO("é;x\na;-2,5\nb;1,75\n".encode())
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(piped, "ascii"))
+    labelled = pd.read_csv(io.StringIO(cli("predict model.json -").out))
+    assert labelled[["é", "component"]].to_numpy().tolist() == [["a", 0], ["b", 1]]
+
+
+def test_sheets(read, capsys):
+    book = as_workbook(first=[["a"], [1.5]], second=[["b"], [2.5], ["#DIV/0!"], [1]])
+    assert list(read(book, name="a.xlsx").cells) == ["a"]
+    assert "'second'" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="'#DIV/0!' in row 3"):
+        read(book, "--sheet SECOND", "a.xlsx").numbers("b")
+    with pytest.raises(ValueError, match="'first', 'second'"):
+        read(book, "--sheet third", "a.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("a.xlsx", "workbook cannot be read"), ("a.csv.gz", "gzip")]
+)
+def test_a_file_cut_short(read, name, cause):
+    content = FORMS["book.xlsx" if name == "a.xlsx" else "packed.csv.GZ"](TABLES["iris"])
+    with pytest.raises(ValueError, match=cause):
+        read(content[:-40], name=name)
+
+
+@pytest.mark.parametrize("name", ["book.xlsx", "packed.csv.GZ"])
+def test_the_limit_is_on_the_unpacked_size(read, monkeypatch, name):
+    content = FORMS[name](TABLES["iris"])
+    for module in reading, sheet:
+        monkeypatch.setattr(module, "MAX_UNPACKED_BYTES", len(content))
+    with pytest.raises(ValueError, match="MiB"):
+        read(content, name=name)
+
+
+WIDE = pd.DataFrame(np.random.default_rng(0).normal(size=(4, 257))).add_prefix("v")
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.npy", "a.xlsx"])
+def test_too_many_measurements_are_refused_before_the_file_is_read(cli, monkeypatch, name):
+    def unread(*parts):
+        return sheet_type(*parts)._replace(whole=None)
+
+    sheet_type = sheet.Sheet
+    for module in sheet, arrays:
+        monkeypatch.setattr(module, "Sheet", unread)
+    {
+        "a.csv": WIDE.to_csv,
+        "a.parquet": WIDE.to_parquet,
+        "a.npy": lambda name: np.save(name, WIDE),
+        "a.xlsx": WIDE.to_excel,
+    }[name](name)
+    assert "over 256 columns of measurements" in cli(f"select {name}").err
+
+
+def test_only_fitted_columns_count_towards_the_limit(cli):
+    WIDE.to_csv("a.csv")
+    for flags in "--response v256", "--columns v3":
+        assert "max_k" in cli(f"select a.csv {flags} --max-k 0").err
+    assert "limit is 256" in cli(f"select a.csv --columns {','.join(WIDE)}").err
+
+
+def test_an_endless_line(read):
+    with pytest.raises(ValueError, match="Row 2 has over"):
+        read("a\n" + "1" * (2**20 + 1))
