@@ -53,12 +53,12 @@ def _lines(text: IO[str], first: int) -> Iterator[str]:
 def _separator(lines: Iterator[str], notation: Notation) -> str:
     filled = (line.strip(" \r\n") for line in lines if line.strip() and not is_comment(line))
     sample = [line[:_SAMPLE_SIZE] for line in itertools.islice(filled, _SAMPLE_LINES)]
-    marks = [
-        mark
-        for mark in _SEPARATORS
-        if mark != notation.decimal and sum(mark in line for line in sample) > len(sample) / 2
-    ]
-    if "," in marks and all(re.fullmatch(PLAIN, line, re.IGNORECASE) for line in sample[1:]):
+    usable = _SEPARATORS.replace(notation.decimal or ".", "")
+    marks = [mark for mark in usable if sum(mark in line for line in sample) > len(sample) / 2]
+    if re.search(r"\b[0-9]", "".join(sample[1:2])):
+        # There is no title. CleverCSV favours many columns, and would split a column of lists.
+        marks = [m for m in usable if m != " " and m in sample[0] and m in sample[1]] or marks
+    if marks == [","] and all(re.fullmatch(PLAIN, line, re.IGNORECASE) for line in sample[1:]):
         # Rows of 3,6 may be one column or two, and only the names can tell.
         if "," not in sample[0]:
             return _ONE_COLUMN
@@ -95,7 +95,7 @@ def _rows(lines: Iterator[str], number: int, separator: str) -> Iterator[Row]:
     except csv.Error as error:
         raise ValueError(
             f'A quotation mark (") in row {number} is not closed on its line, and takes in the '
-            f"rows below it. Remove it, or close it."
+            "rows below it. Remove it, or close it."
         ) from error
     if spanning:
         tell(f"Rows with a line break inside quotes: {len(spanning):,}, from row {spanning[0]}.")
@@ -104,6 +104,5 @@ def _rows(lines: Iterator[str], number: int, separator: str) -> Iterator[Row]:
 def _holds_rows(cell: str, separator: str, width: int) -> bool:
     """Unlike an address or a remark, it has digits, and a row's separators for each line break."""
     breaks = len(re.findall("[\r\n]+", cell))
-    return bool(breaks and re.search("[0-9]", cell)) and cell.count(separator) >= breaks * (
-        width - 1
-    )
+    gaps = breaks * (width - 1)
+    return bool(breaks and re.search("[0-9]", cell) and cell.count(separator) >= gaps)

@@ -92,13 +92,13 @@ def _frame(blocks: Iterable[list[Row]], names: list[str], separator: str | None)
             if len(cells) != len(names):
                 _check_fit(number, cells, len(names), separator)
         numbers.append(np.array([number for number, _ in block]))
-        parts.append(pa.array([cells for _, cells in block], pa.list_(pa.large_string())))
+        parts.append(pa.array([cells for _, cells in block], pa.list_(pa.string())))
     rows, columns = pa.chunked_array(parts), {}
     for j, name in enumerate(names):
         column = pc.list_flatten(pc.list_slice(rows, j, j + 1, return_fixed_size_list=True))
-        column = pc.utf8_trim_whitespace(column.combine_chunks().fill_null(""))
+        column = pc.utf8_trim_whitespace(column.fill_null(""))
         if name or pc.any(pc.not_equal(column, "")).as_py():
-            columns[j] = pd.arrays.ArrowStringArray(column)
+            columns[j] = pd.arrays.ArrowStringArray(column.cast(pa.large_string()).combine_chunks())
     frame = pd.DataFrame(columns, np.concatenate(numbers))
     return frame.set_axis([names[j] or f"unnamed{j + 1}" for j in columns], axis=1)
 

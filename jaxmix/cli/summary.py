@@ -17,7 +17,10 @@ def as_sections(result: Selection | Selections, columns: ColumnsByRole) -> displ
         f"{role.capitalize()}: {', '.join(names)}" for role, names in _headed(columns).items()
     ]
     if isinstance(result, Selection):
-        return heading + display.of_selection(result)
+        return heading + [
+            each.replace("prune=False", "--no-prune") if isinstance(each, str) else each
+            for each in display.of_selection(result)
+        ]
     each_group = display.of_selections(result, most=len(result), key="group")
     return heading + each_group + display.of_all_components(result, key="group")
 

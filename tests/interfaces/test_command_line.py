@@ -40,6 +40,14 @@ def test_a_table_of_orders_and_components(cli):
     assert "54.6" in out
 
 
+def test_orders_that_cannot_be_chosen_are_pruned_unless_asked(cli):
+    np.save("one.npy", np.random.default_rng(0).normal(size=272))
+    command = "select one.npy --max-k 3"
+    assert re.search("pruned: .*--no-prune", cli(command).out)
+    code, out, _ = cli(f"{command} --no-prune")
+    assert (code, "pruned" in out) == (0, False)
+
+
 def test_json(cli):
     result = json.loads(cli("select faithful --max-k 3 --criterion BIC --json").out)
     assert (result["k"], result["columns"]) == (2, ["eruptions", "waiting"])

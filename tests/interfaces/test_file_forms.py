@@ -129,6 +129,13 @@ def test_standard_input(cli, monkeypatch):
     assert labelled[["é", "component"]].to_numpy().tolist() == [["a", 0], ["b", 1]]
 
 
+def test_a_path_is_never_a_pattern(read):
+    read("a\n1.5\n", name="a1.csv")
+    assert list(read("b\n2.5\n", name="a[1].csv").cells) == ["b"]
+    with pytest.raises(FileNotFoundError):
+        read(None, name="*.csv")
+
+
 def test_sheets(read, capsys):
     book = as_workbook(first=[["a"], [1.5]], second=[["b"], [2.5], ["#DIV/0!"], [1]])
     assert list(read(book, name="a.xlsx").cells) == ["a"]
@@ -182,6 +189,12 @@ def test_only_fitted_columns_count_towards_the_limit(cli):
     for flags in "--response v256", "--columns v3":
         assert "max_k" in cli(f"select a.csv {flags} --max-k 0").err
     assert "limit is 256" in cli(f"select a.csv --columns {','.join(WIDE)}").err
+
+
+def test_short_rows_count_as_full_ones_towards_the_limit_on_cells(read, monkeypatch):
+    monkeypatch.setattr(sheet.tables, "MAX_CELLS", 29)
+    with pytest.raises(ValueError, match="over 29 cells"):
+        read("a,b,c\n" + "1.5,2\n" * 10)
 
 
 def test_an_endless_line(read):

@@ -1,5 +1,7 @@
 """Files as people save them give the clean file's numbers, or a message that names the cause."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -23,7 +25,8 @@ SAME = {
     "old mac": (CLEAN.replace("\n", "\r"), ""),
     "semicolons": (SEMICOLONS, ""),
     "tabs": (CLEAN.replace(",", "\t"), ""),
-    "bars": (CLEAN.replace(",", "|"), "--separator |"),
+    "bars": (CLEAN.replace(",", "|"), ""),
+    "another separator": (CLEAN.replace(",", ":"), "--separator :"),
     "spaces round cells": (CLEAN.replace(",", " , "), ""),
     "empty rows": ("\n\n" + CLEAN.replace("y\n", "y\n\n  \n") + ",,\n", ""),
     "trailing separator": (CLEAN.replace("\n", ",\n"), ""),
@@ -38,8 +41,10 @@ SAME = {
     ),
     "legacy encoding": (CLEAN.replace("x", "é").encode("cp1252"), "--encoding cp1252"),
     "marks inside text": (CLEAN.replace("x", "p|q|r;s|t|u").replace("y", "v|w|z;z|z|z"), ""),
+    "lists in a cell": (re.sub("[xy]", "1;2;3;4;5;6;7", CLEAN), ""),
     "apostrophes": (SEMICOLONS.replace("x", "'t Hooft, boys'"), ""),
     "line break in text": (CLEAN.replace("y", '"12 High St,\nYork"'), ""),
+    "mostly remarks": (re.sub("[xy]", '"one\ntwo\nthree\nfour"', CLEAN), ""),
     "hash in the first name": ("# of " + CLEAN, ""),
     "typeset minus": (CLEAN.replace("-", "−"), ""),
     "utf-16": (CLEAN.encode("utf-16"), "--encoding utf-16"),
@@ -77,6 +82,7 @@ REFUSED = {
     "stray quote in the names": (CLEAN.replace("kind", '"kind').replace("y", 'y"'), "mark.*row 1"),
     "late stray quotes": (LONG + '1,2,"x\n3,4,y"\n', "quotation mark.*row 602"),
     "late open quote": (LONG + '1,2,"x\n3,4,y\n', "quotation mark.*row 602"),
+    "open quote above short rows": ('a,b,c\n1.5,2,"x\n2.5\n3.5\n', "quotation mark.*row 2"),
     "late legacy encoding": ((LONG * 9 + "1,2,é").encode("cp1252"), "--encoding cp1252"),
     "bad cell": (CLEAN.replace("-0.1", "#DIV/0!"), "'a' has '#DIV/0!' in row 3"),
     "same name twice": (CLEAN.replace("a,b", "a,a"), "Two columns are named 'a'"),
