@@ -120,7 +120,7 @@ class _Rounds:
     def due(self, state: _State) -> Bool[Array, " max_k"]:
         is_new = jnp.isnan(state.fits.log_likelihood) & (self.turn == 0)
         is_open = (self.stage.search.orders >= state.first) & self.problem.feasible
-        return is_open & (is_new | state.needed) & ~state.settled
+        return ~state.settled & is_open & (is_new | state.needed)
 
     def run(self, state: _State) -> _State:
         """A round of the lowest order that is due."""

@@ -71,7 +71,8 @@ class Plan:
         """An option that is None has its default."""
         given = {name: value for name, value in options.items() if value is not None}
         family = getattr(given.get("init"), "family", Gaussian())
-        return Plan(min_k=min_k, max_k=max_k, **{"family": family, "estimator": EM()} | given)
+        defaults: dict[str, Any] = {"family": family, "estimator": EM()}
+        return Plan(min_k=min_k, max_k=max_k, **defaults | given)
 
     def under(self, criterion: Criterion) -> "Plan":
         """Raises if the criterion cannot choose among these orders."""

@@ -70,7 +70,7 @@ def could_win(
     if criterion.is_strict or not is_pruned.any():
         return np.zeros(is_pruned.shape[:-1], bool)
     if not criterion.is_monotone:
-        return is_pruned.any(-1)
+        return np.any(is_pruned, axis=-1)
     hoped = evidence._replace(
         log_likelihoods=attainable(evidence.log_likelihoods, evidence.n_parameters, is_pruned),
         entropies=np.where(is_pruned, 0, evidence.entropies),

@@ -42,7 +42,7 @@ class Starts:
     two_means_steps: int = 4
     """For that cut. It only has to be on the right side of a gap."""
     rim: float = 1
-    """A core weighs rows by this power of their density, for each column: it keeps about two thirds."""
+    """Per column, the power of the density by which a core weighs rows. It keeps two thirds."""
     drops: int = 2
     """A swap drops one of this many components that would be missed least."""
     cell_widths: tuple[float, ...] = tuple(2.0**-i for i in range(1, 9))

@@ -40,8 +40,8 @@ class Evaluation(NamedTuple):
     """What one pass over the data finds. A solver reads the fields that it needs."""
 
     here: Iterate
-    proposal: Theta
-    """A feasible point, uphill. A maximum is its own proposal."""
+    proposal: Any
+    """A feasible theta, uphill. A maximum is its own proposal."""
     metric: Theta
     """The diagonal of the information: a move δ is worth about ½ Σ metric · δ²."""
     gradient: Any = None

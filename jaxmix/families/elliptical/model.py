@@ -257,7 +257,7 @@ class EllipticalModel(Model):
             return found
         name = "scale" if "scale" in named else "scale_matrix"
         root = named[name][:, None, None] if name == "scale" else np.linalg.cholesky(named[name])
-        pivots = linalg.diagonal(root)
+        pivots = np.diagonal(root, axis1=1, axis2=2)
         floor = self._floor_share * (
             steps.min() if self.family.covariance == "spherical" else steps
         )
