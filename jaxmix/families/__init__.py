@@ -4,4 +4,14 @@ from jaxmix.families.base import Family
 from jaxmix.families.custom import CustomFamily
 from jaxmix.families.elliptical import Elliptical, Gaussian, Laplace, StudentT
 
-__all__ = ["CustomFamily", "Elliptical", "Family", "Gaussian", "Laplace", "StudentT"]
+DEFAULT_FAMILY = Gaussian()
+
+__all__ = [
+    "DEFAULT_FAMILY",
+    "CustomFamily",
+    "Elliptical",
+    "Family",
+    "Gaussian",
+    "Laplace",
+    "StudentT",
+]

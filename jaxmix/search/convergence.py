@@ -15,6 +15,7 @@ from jaxmix.search.pruning import ranking
 from jaxmix.search.settings import CONVERGENCE, ROUNDS
 from jaxmix.solvers import implicit
 from jaxmix.solvers.loop import Evaluation, Goal, Iterate, Theta
+from jaxmix.solvers.newton import Newton
 from jaxmix.tracing import cast, varying_like, where
 
 
@@ -91,6 +92,9 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     on_nodes = tol * (stage.objective.node_share or CONVERGENCE.node_share)
     on_coreset = jnp.where(is_thinned, jnp.maximum(tol, ROUNDS.tol) * thinning, on_nodes)
     tol = jnp.where(is_coreset, on_coreset, tol)
+    if isinstance(stage.solver, Newton):  # One Gaussian has a closed form, which nodes share.
+        is_exact = (orders == 1) & (is_coreset == (search.model.coreset == "nodes"))
+        tol = jnp.where(is_exact, jnp.minimum(tol, jnp.finfo(tol.dtype).eps), tol)
 
     # With no penalty to converge under, a fit that would collapse is left at its anchor.
     is_held = state.guarded & (not search.model.has_penalty)

@@ -16,8 +16,8 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxmix.search import degeneracy
 from jaxmix.search.problem import Problem, Progress, Search, Stage
 from jaxmix.search.pruning import ranking, scores
-from jaxmix.search.settings import CORESETS, GUARD, ROUNDS, STARTS
-from jaxmix.search.starts import Starts, Thetas, uniforms_for
+from jaxmix.search.settings import GUARD, ROUNDS, STARTS
+from jaxmix.search.starts import Posterior, Starts, Thetas, uniforms_for
 from jaxmix.solvers.loop import Goal, Iterate
 from jaxmix.tracing import cast, varying_like, where
 
@@ -35,33 +35,26 @@ class _State(NamedTuple):
     needed: Bool[Array, " max_k"]
     """The others are being pruned, and have one brief round on the first level."""
     is_probing: Bool[Array, ""]
-    """Whether the level has yet to show that it is worth any rounds."""
+    """Whether the finer level has yet to show anything that the first did not."""
 
 
 def multistart(stage: Stage, problem: Problem, before: Progress | None) -> Progress:
     """An order's first round splits the components of the order below. Its later ones run the
     winner beside swaps of its own components, for as long as those gain.
 
-    A second, finer level can show a component that the first could not. It begins at the last
-    order that the first level is sure of, and its rounds also insert tight clusters.
+    A second, finer level can show a component that the first could not. Its rounds also insert
+    tight clusters, and begin at the lowest order that stands to gain from them.
     """
     search, problem = stage.search, lax.stop_gradient(problem)
     given, first = _beginning(search, problem, before)
     nowhere = jnp.zeros_like(problem.feasible)
 
     def on_level(before: _State, turn: Array) -> tuple[_State, None]:
-        rounds = _Rounds(stage, problem, turn, before.needed & (turn > 0), given)
+        rounds = _Rounds(stage, problem, turn, before, given)
         fits = before.fits._replace(log_likelihood=before.fits.log_likelihood + jnp.nan)
-        start = before._replace(fits=fits, laps=0 * before.laps, settled=before.settled & False)
-        end = lax.while_loop(lambda state: rounds.due(state).any(), rounds.run, start)
-        worth = CORESETS.rows_per_node * len(problem.levels[0])
-        score = scores(
-            problem, end.fits.log_likelihood, jnp.fmax(rounds.thinning, problem.n / worth)
-        )
-        is_sure = jnp.append(score[1:] > score[:-1], False) | (search.orders < end.first)
-        # If this level left out no rows, only what is too narrow for it can have escaped.
-        first, is_probing = is_sure.argmin().astype(jnp.int32) + 1, rounds.thinning == 1
-        return end._replace(first=first, is_probing=is_probing), None
+        start = _State(fits, before.first, 0 * before.laps, nowhere, before.needed, turn > 0)
+        start = varying_like(problem.n, start)
+        return lax.while_loop(lambda state: rounds.due(state).any(), rounds.run, start), None
 
     start = _State(given, first, 0 * given.steps, nowhere, ~nowhere, nowhere[0])
     turns = jnp.arange(len(stage.levels), dtype=jnp.int32)
@@ -108,8 +101,8 @@ class _Rounds:
     stage: Stage
     problem: Problem
     turn: Int[Array, ""]
-    kept: Bool[Array, " max_k"]
-    """The orders that the level before needed."""
+    before: _State
+    """As the level before left it."""
     given: Iterate
     """The fits that the stage began with."""
 
@@ -135,19 +128,40 @@ class _Rounds:
             data=problem.levels[self.stage.levels[1]],
             strength=self.stage.strength(problem, 1),
         )
-        blank = varying_like(problem.n, (state.fits.theta[:1].repeat(count, 0), 0 * problem.n))
-        inserted, gain = lax.cond(self.turn > 0, lambda: finer.inserted(count), lambda: blank)
-        charge = (1 + search.model.size) / 2 * jnp.log(problem.n)
-        is_dull = gain < STARTS.promising * charge
-        first = jnp.maximum(state.first - ROUNDS.revisited, 1)
-        probed = state._replace(
-            first=first, settled=state.settled | is_dull, is_probing=is_dull & False
+
+        def probe() -> tuple[Thetas, Array, Array]:
+            thetas, gain = finer.inserted(count)
+            height = Posterior.of(search, incumbent, finer.data).log_likelihood
+            return (
+                thetas,
+                height,
+                self._is_promising(index, gain, height - finer.posterior.log_likelihood),
+            )
+
+        blank = varying_like(
+            problem.n, (state.fits.theta[:1].repeat(count, 0), problem.n, problem.n < 0)
+        )
+        inserted, height, is_promising = lax.cond(self.turn > 0, probe, lambda: blank)
+        is_own = search.orders == index + 1
+        fits = state.fits._replace(
+            log_likelihood=jnp.where(is_own, height, state.fits.log_likelihood)
         )
         return lax.cond(
-            state.is_probing,
-            lambda: probed,
+            state.is_probing & ~is_promising,
+            lambda: state._replace(fits=fits, settled=state.settled | is_own),
             lambda: self._round(state, starts, incumbent, inserted),
         )
+
+    def _is_promising(self, index: Array, by_insertion: Array, by_own: Array) -> Bool[Array, ""]:
+        """Whether an insertion gains about as much over the order below as the order's fit. Where
+        the first level left out rows, it is enough that those were too few to support the order.
+        """
+        problem, thinning = self.problem, self.problem.levels[0].thinning
+        charge = (1 + self.stage.search.model.size) / 2 * jnp.log(problem.n) * self.thinning
+        score = scores(problem, self.before.fits.log_likelihood, thinning)
+        is_unsure = (thinning > 1) & ~(score[index] > score[index - 1])
+        to_beat = jnp.fmax(STARTS.rivalry * by_own, STARTS.promising * charge)
+        return (index > 0) & ((by_insertion > to_beat) | is_unsure)
 
     def _starts(self, state: _State, index: Array) -> tuple[Starts, Iterate]:
         """The round's, and the incumbent, which has no mass if there is none."""
@@ -157,8 +171,7 @@ class _Rounds:
         incumbent = jax.tree.map(itemgetter(index), own)
         lower = state.fits if self.stage.objective.is_likelihood else self.given
         below = jax.tree.map(itemgetter(jnp.maximum(index - 1, 0)), lower)
-        is_first = (self.turn > 0) & (index + 1 == state.first)
-        is_swap = (is_first | ((lap > 0) & (index > 1))) & self._is_usable(own)[index]
+        is_swap = (lap > 0) & (index > 1) & self._is_usable(own)[index]
         count = sum(search.model.form.widths) + 2
         return Starts(
             search,
@@ -201,14 +214,18 @@ class _Rounds:
         again |= ~self._is_usable(fits)[index] & (starts.lap == 0)
         laps = state.laps + (is_own & is_full)
         is_done = jnp.where(is_full, ~again | (laps >= ROUNDS.most), ~exists)
-        needed = (
-            self.kept | ranking(search, self.problem, fits.log_likelihood, self.thinning).needed
-        )
+        needed = ranking(search, self.problem, fits.log_likelihood, self.thinning).needed
+        needed |= self.before.needed & (self.turn > 0)
         settled = state.settled | (is_own & is_done)
         # An `init` that left a component empty needs the orders below after all.
         is_stuck = search.is_local & ~has_base & ~self._is_usable(fits)[index] & (state.first > 1)
         return _State(
-            fits, jnp.where(is_stuck, 1, state.first), laps, settled, needed, state.is_probing
+            fits,
+            jnp.where(is_stuck, 1, state.first),
+            laps,
+            settled,
+            needed,
+            state.is_probing & False,
         )
 
     @property

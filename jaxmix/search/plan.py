@@ -10,7 +10,7 @@ import numpy as np
 from jaxmix.bounds import Bounds
 from jaxmix.checks import require_count, require_instance
 from jaxmix.criteria import Criterion
-from jaxmix.families import Family, Gaussian
+from jaxmix.families import DEFAULT_FAMILY, Family
 from jaxmix.families.model import Form, Model
 from jaxmix.mixture import Mixture
 from jaxmix.observations import Widths
@@ -70,7 +70,7 @@ class Plan:
     def of(min_k: int, max_k: int, **options: Any) -> "Plan":
         """An option that is None has its default."""
         given = {name: value for name, value in options.items() if value is not None}
-        family = getattr(given.get("init"), "family", Gaussian())
+        family = getattr(given.get("init"), "family", DEFAULT_FAMILY)
         defaults: dict[str, Any] = {"family": family, "estimator": EM()}
         return Plan(min_k=min_k, max_k=max_k, **defaults | given)
 

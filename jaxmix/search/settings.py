@@ -7,8 +7,6 @@ import dataclasses
 class Coresets:
     nodes_per_ten_orders: int = 64
     """For starts in one column. Three groups a component show where the components are."""
-    rows_per_node: int = 16
-    """A node is worth so many. A gain that would not show in that many rows may be its error."""
     fine_nodes_per_root_row: float = 3.5
     """The quadrature's error then stays below the tolerance, so that the rows take one pass."""
     rows_per_coefficient: int = 12
@@ -51,6 +49,8 @@ class Starts:
     """Of a finer level's starts: the best tight cluster, and the two best halvings."""
     promising: float = 0.4
     """The share of BIC's charge that a tight cluster must gain at once, to earn a finer level."""
+    rivalry: float = 1.0
+    """And this share of what the order's own fit has gained."""
     weight_steps: int = 3
     """Of EM for a candidate's weight, without which one in a dense place always looks bad."""
 
@@ -71,8 +71,6 @@ class Rounds:
     """A start stops early once its rank can hardly change."""
     worthwhile_gain: float = 1.0
     """A smaller gain is the same maximum, so it earns no further round."""
-    revisited: int = 2
-    """The orders below the last sure one that the finer nodes search again."""
     most: int = 4
     """For one order on one level."""
     smoothing: float = 1e-2

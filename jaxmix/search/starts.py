@@ -32,6 +32,7 @@ _LARGEST_LOG_RATIO = 60.0
 class Posterior(NamedTuple):
     log_density: Float[Array, " n"]
     responsibility: Float[Array, "k n"]
+    log_likelihood: Float[Array, ""]
 
     @staticmethod
     def of(search: Search, fit: Iterate, data: Data) -> "Posterior":
@@ -39,7 +40,8 @@ class Posterior(NamedTuple):
         joint = search.model.log_densities(fit.theta[:, search.mixing :], data, search.layouts[0])
         joint += jnp.log(fit.mass / data.weight.sum())[:, None]
         relative = jnp.exp(joint - (top := joint.max(0)))
-        return Posterior(top + jnp.log(relative.sum(0)), relative / relative.sum(0))
+        log_density = top + jnp.log(total := relative.sum(0))
+        return Posterior(log_density, relative / total, (log_density * data.weight).sum())
 
 
 @dataclasses.dataclass(frozen=True)
