@@ -10,7 +10,7 @@ _CPU_PARTS = "startup", "methods", "pseudo", "bootstrap", "passes", "transfers"
 _GPU_PARTS = "passes", "transfers"
 
 if __name__ == "__main__":
-    parts = "matrix, defaults, studies, release, " + ", ".join(_CPU_PARTS)
+    parts = "matrix, defaults, maxima, studies, release, " + ", ".join(_CPU_PARTS)
     parser = argparse.ArgumentParser(
         "python -m bench", description=__doc__, epilog=f"Parts: {parts}."
     )

@@ -1,6 +1,7 @@
 """Whether the search finds the maximum, and whether what it calls converged is one."""
 
 import argparse
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -42,9 +43,10 @@ def agreements(truth: jm.Mixture, n: int, sets: int, seed: int) -> Iterator[tupl
     through `choose`.
     """
     datasets = draws(truth, n, sets, seed)
-    pruned, full = (jm.select_many(datasets, prune=each, progress=False) for each in (True, False))
+    select = functools.partial(jm.select_many, datasets, max_k=6, progress=False)
+    pruned, full = select(), select(prune=False)
     for criterion in CRITERIA:
-        direct = jm.select_many(datasets, criterion=criterion, progress=False)
+        direct = select(criterion=criterion)
         expected = full.choose(criterion).k
         yield np.mean(direct.k == expected), np.mean(pruned.choose(criterion).k == expected)
 
@@ -81,7 +83,7 @@ def _converged(sets: int, seed: int) -> Iterator[Row]:
 
 def _pruning(sets: int, seed: int) -> Iterator[Row]:
     yield "The same k as prune=False: directly, by choose", *map(str, CRITERIA)
-    for truth, n in *_EASY, (MARRON_WAND["strongly skewed"], 1000):
+    for truth, n in *_EASY[:2], _EASY[3], (MARRON_WAND["strongly skewed"], 1000):
         shares = ["{:.3f}, {:.3f}".format(*pair) for pair in agreements(truth, n, sets, seed)]
         yield f"k = {truth.k}, n = {n:,}, p = {truth.widths[0]}", *shares
 

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxmix.search import degeneracy
 from jaxmix.search.problem import Problem, Progress, Search, Stage
-from jaxmix.search.pruning import ranking, scores
+from jaxmix.search.pruning import ranking
 from jaxmix.search.settings import GUARD, ROUNDS, STARTS
 from jaxmix.search.starts import Posterior, Starts, Thetas, uniforms_for
 from jaxmix.solvers.loop import Goal, Iterate
@@ -153,15 +153,12 @@ class _Rounds:
         )
 
     def _is_promising(self, index: Array, by_insertion: Array, by_own: Array) -> Bool[Array, ""]:
-        """Whether an insertion gains about as much over the order below as the order's fit. Where
-        the first level left out rows, it is enough that those were too few to support the order.
-        """
-        problem, thinning = self.problem, self.problem.levels[0].thinning
-        charge = (1 + self.stage.search.model.size) / 2 * jnp.log(problem.n) * self.thinning
-        score = scores(problem, self.before.fits.log_likelihood, thinning)
-        is_unsure = (thinning > 1) & ~(score[index] > score[index - 1])
-        to_beat = jnp.fmax(STARTS.rivalry * by_own, STARTS.promising * charge)
-        return (index > 0) & ((by_insertion > to_beat) | is_unsure)
+        """Whether an insertion gains more over the order below than the order's own fit does."""
+        problem, size = self.problem, 1 + self.stage.search.model.size
+        least = STARTS.promising * size / 2 * jnp.log(problem.n) * self.thinning
+        # Merely refitting on more rows gains about this much.
+        refitting = size * (problem.levels[0].thinning - self.thinning)
+        return (index > 0) & (by_insertion > jnp.where(by_own > least, by_own + refitting, least))
 
     def _starts(self, state: _State, index: Array) -> tuple[Starts, Iterate]:
         """The round's, and the incumbent, which has no mass if there is none."""
@@ -200,8 +197,8 @@ class _Rounds:
         is_contested = has_base & ~(jnp.asarray(self._is_closed)[index] & is_usable)
 
         steps = jnp.where(has_incumbent, ROUNDS.later_steps, ROUNDS.first_steps)
-        if search.model.coreset == "nodes":
-            steps = jnp.where(self.turn > 0, ROUNDS.fine_steps, steps)
+        is_fine = (self.turn > 0) & (search.model.coreset == "nodes")
+        steps = jnp.where(is_fine, ROUNDS.fine_steps, steps)
         runs = (is_contested | (np.arange(search.starts) == 0)) & self.due(state).any()
         rivals = self._rivals(thetas, runs, order, jnp.where(is_full, steps, ROUNDS.brief_steps))
         merit, is_own = self._merit(rivals, order), search.orders == order
@@ -215,6 +212,8 @@ class _Rounds:
         laps = state.laps + (is_own & is_full)
         is_done = jnp.where(is_full, ~again | (laps >= ROUNDS.most), ~exists)
         needed = ranking(search, self.problem, fits.log_likelihood, self.thinning).needed
+        # Among tight clusters, it can take two more components to gain anything.
+        needed |= is_fine & jnp.roll(needed, 1)
         needed |= self.before.needed & (self.turn > 0)
         settled = state.settled | (is_own & is_done)
         # An `init` that left a component empty needs the orders below after all.

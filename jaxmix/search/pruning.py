@@ -28,18 +28,13 @@ def ranking(
     count, heights = len(log_likelihoods), log_likelihoods / thinning
     orders, sizes = jnp.asarray(search.orders[-count:]), problem.options.n_parameters[-count:]
     is_ranked = (orders >= search.min_k) & jnp.isfinite(heights)
-    score = jnp.where(is_ranked, scores(problem, log_likelihoods, thinning), -jnp.inf)
+    # −BIC / 2, as if the level's own rows were all the data.
+    score = jnp.where(is_ranked, heights - sizes / 2 * jnp.log(problem.n / thinning), -jnp.inf)
     leader = orders[jnp.where(is_ranked.any(), score.argmax(), count - 1)]
     is_near = orders <= leader + 1
     is_rival = score + attainable(heights, sizes, ~is_near) - heights >= score.max()
     is_needed = orders <= jnp.where((is_ranked & is_rival) | is_near, orders, 0).max()
     return Ranking(leader, is_needed | ~problem.options.prune)
-
-
-def scores(problem: Problem, log_likelihoods: Float[Array, " orders"], thinning: Any) -> Array:
-    """−BIC / 2, as if the level's own rows were all the data."""
-    sizes = problem.options.n_parameters[-len(log_likelihoods) :]
-    return log_likelihoods / thinning - sizes / 2 * jnp.log(problem.n / thinning)
 
 
 def attainable(log_likelihoods: Any, n_parameters: Any, is_short: Any) -> Any:

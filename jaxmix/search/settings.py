@@ -49,8 +49,6 @@ class Starts:
     """Of a finer level's starts: the best tight cluster, and the two best halvings."""
     promising: float = 0.4
     """The share of BIC's charge that a tight cluster must gain at once, to earn a finer level."""
-    rivalry: float = 1.0
-    """And this share of what the order's own fit has gained."""
     weight_steps: int = 3
     """Of EM for a candidate's weight, without which one in a dense place always looks bad."""
 
@@ -121,9 +119,9 @@ class Convergence:
 
 @dataclasses.dataclass(frozen=True)
 class Pruning:
-    growth: float = 2
+    growth: float = 1.5
     """What a short fit has gained over the orders below can grow this many times."""
-    per_parameter: float = 1.25
+    per_parameter: float = 1.1
     """And each added parameter can gain this much more: chance gives it about ½ to 1."""
 
 

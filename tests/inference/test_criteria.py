@@ -176,17 +176,8 @@ def test_a_criterion_prints_as_its_call():
     assert str(jm.SBIC()) == "SBIC()"
 
 
-SLOPE_MISSES = pytest.mark.xfail(
-    strict=True, reason="13 of 20: orders that trail stop early, so the slope is too small"
-)
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "criterion",
-    [jm.SBIC(), pytest.param(jm.SlopeHeuristic(), marks=SLOPE_MISSES), jm.ICL()],
-    ids=str,
-)
+@pytest.mark.parametrize("criterion", [jm.SBIC(), jm.SlopeHeuristic(), jm.ICL()], ids=str)
 def test_the_choice_of_family_and_order(criterion):
     rng = np.random.default_rng(0)
     datasets = rng.laplace(size=(20, 1000)) + np.repeat([0, 12], 500)
