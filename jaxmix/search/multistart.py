@@ -50,9 +50,10 @@ def multistart(stage: Stage, problem: Problem, before: Progress | None) -> Progr
     nowhere = jnp.zeros_like(problem.feasible)
 
     def on_level(before: _State, turn: Array) -> tuple[_State, None]:
-        rounds = _Rounds(stage, problem, turn, before, given)
+        rounds = _Rounds(stage, problem, turn, before.needed & (turn > 0), given)
         fits = before.fits._replace(log_likelihood=before.fits.log_likelihood + jnp.nan)
-        start = _State(fits, before.first, 0 * before.laps, nowhere, before.needed, turn > 0)
+        first = jnp.maximum(before.first, 1 + turn)  # One component has nothing to search for.
+        start = _State(fits, first, 0 * before.laps, nowhere, before.needed, turn > 0)
         start = varying_like(problem.n, start)
         return lax.while_loop(lambda state: rounds.due(state).any(), rounds.run, start), None
 
@@ -101,8 +102,8 @@ class _Rounds:
     stage: Stage
     problem: Problem
     turn: Int[Array, ""]
-    before: _State
-    """As the level before left it."""
+    kept: Bool[Array, " max_k"]
+    """The orders that the level before needed."""
     given: Iterate
     """The fits that the stage began with."""
 
@@ -122,43 +123,32 @@ class _Rounds:
         if len(self.stage.levels) == 1:
             return self._round(state, starts, incumbent, None)
 
-        problem, count = self.problem, min(STARTS.insertions, search.starts - 1)
-        finer = dataclasses.replace(
-            starts,
-            data=problem.levels[self.stage.levels[1]],
-            strength=self.stage.strength(problem, 1),
-        )
-
-        def probe() -> tuple[Thetas, Array, Array]:
-            thetas, gain = finer.inserted(count)
-            height = Posterior.of(search, incumbent, finer.data).log_likelihood
-            return (
-                thetas,
-                height,
-                self._is_promising(index, gain, height - finer.posterior.log_likelihood),
-            )
-
-        blank = varying_like(
-            problem.n, (state.fits.theta[:1].repeat(count, 0), problem.n, problem.n < 0)
-        )
+        n, count = self.problem.n, min(STARTS.insertions, search.starts - 1)
+        blank = varying_like(n, (state.fits.theta[:1].repeat(count, 0), n, n < 0))
+        probe = functools.partial(self._probe, starts, incumbent, count)
         inserted, height, is_promising = lax.cond(self.turn > 0, probe, lambda: blank)
         is_own = search.orders == index + 1
-        fits = state.fits._replace(
-            log_likelihood=jnp.where(is_own, height, state.fits.log_likelihood)
+        heights = jnp.where(is_own, height, state.fits.log_likelihood)
+        passed = state._replace(
+            fits=state.fits._replace(log_likelihood=heights), settled=state.settled | is_own
         )
-        return lax.cond(
-            state.is_probing & ~is_promising,
-            lambda: state._replace(fits=fits, settled=state.settled | is_own),
-            lambda: self._round(state, starts, incumbent, inserted),
-        )
+        a_round = functools.partial(self._round, state, starts, incumbent, inserted)
+        return lax.cond(state.is_probing & ~is_promising, lambda: passed, a_round)
 
-    def _is_promising(self, index: Array, by_insertion: Array, by_own: Array) -> Bool[Array, ""]:
-        """Whether an insertion gains more over the order below than the order's own fit does."""
-        problem, size = self.problem, 1 + self.stage.search.model.size
+    def _probe(self, starts: Starts, incumbent: Iterate, count: int) -> tuple[Thetas, Array, Array]:
+        """On the finer level: the best insertions, the incumbent's log-likelihood, and whether an
+        insertion gains more over the order below than the incumbent does.
+        """
+        stage, problem, size = self.stage, self.problem, 1 + self.stage.search.model.size
+        data = problem.levels[stage.levels[1]]
+        finer = dataclasses.replace(starts, data=data, strength=stage.strength(problem, 1))
+        thetas, gain = finer.inserted(count)
+        height = Posterior.of(stage.search, incumbent, data).log_likelihood
+        own = height - finer.posterior.log_likelihood
         least = STARTS.promising * size / 2 * jnp.log(problem.n) * self.thinning
         # Merely refitting on more rows gains about this much.
         refitting = size * (problem.levels[0].thinning - self.thinning)
-        return (index > 0) & (by_insertion > jnp.where(by_own > least, by_own + refitting, least))
+        return thetas, height, gain > jnp.where(own > least, own + refitting, least)
 
     def _starts(self, state: _State, index: Array) -> tuple[Starts, Iterate]:
         """The round's, and the incumbent, which has no mass if there is none."""
@@ -213,8 +203,7 @@ class _Rounds:
         is_done = jnp.where(is_full, ~again | (laps >= ROUNDS.most), ~exists)
         needed = ranking(search, self.problem, fits.log_likelihood, self.thinning).needed
         # Among tight clusters, it can take two more components to gain anything.
-        needed |= is_fine & jnp.roll(needed, 1)
-        needed |= self.before.needed & (self.turn > 0)
+        needed |= self.kept | (is_fine & jnp.roll(needed, 1))
         settled = state.settled | (is_own & is_done)
         # An `init` that left a component empty needs the orders below after all.
         is_stuck = search.is_local & ~has_base & ~self._is_usable(fits)[index] & (state.first > 1)
