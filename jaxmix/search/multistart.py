@@ -196,8 +196,9 @@ class _Rounds:
         exists = merit.max() > -jnp.inf
         fits = where(is_own & exists, winner, state.fits)
 
-        gain = jnp.where(has_incumbent, merit.max() - merit[0], jnp.inf)
-        again = is_contested & (search.starts > 1) & (gain > ROUNDS.worthwhile_gain * self.thinning)
+        is_level = merit.max() - merit <= ROUNDS.worthwhile_gain * self.thinning
+        is_confirmed = jnp.where(has_incumbent, is_level[0], is_level.sum() >= ROUNDS.quorum)
+        again = is_contested & (search.starts > 1) & ~is_confirmed
         again |= ~self._is_usable(fits)[index] & (starts.lap == 0)
         laps = state.laps + (is_own & is_full)
         is_done = jnp.where(is_full, ~again | (laps >= ROUNDS.most), ~exists)

@@ -69,6 +69,8 @@ class Rounds:
     """A start stops early once its rank can hardly change."""
     worthwhile_gain: float = 1.0
     """A smaller gain is the same maximum, so it earns no further round."""
+    quorum: int = 4
+    """Nor does a first round in which this many starts reach the same height."""
     most: int = 4
     """For one order on one level."""
     smoothing: float = 1e-2
