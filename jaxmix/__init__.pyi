@@ -40,3 +40,5 @@ from .studies import HiddenMarkov as HiddenMarkov
 from .studies import Study as Study
 from .studies import study as study
 from .tables import DataError as DataError
+
+__version__: str

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxmix.checks import Share, require
+
 DEFAULT_DF_RANGE = (1.0, 200.0)
 _ROUNDING = 1e-5
 
@@ -48,8 +50,7 @@ class Bounds:
             object.__setattr__(self, name, _interval(name, getattr(self, name), default))
         if self.scale[0] < 0 or self.scale[1] <= 0 or self.df[0] <= 0:
             raise ValueError("Bounds on scale and df must be positive.")
-        if not 0 <= self.min_weight <= 1:
-            raise ValueError(f"min_weight must lie between 0 and 1, not {self.min_weight}.")
+        require("min_weight", self.min_weight, Share, "a number from 0 to 1")
 
     @property
     def replaces_guard(self) -> bool:
@@ -86,14 +87,14 @@ def _interval(name: str, given: Any, default: tuple[float, float]) -> tuple[Any,
     """A hashable (low, high) with the open ends filled in."""
     if given is None:
         return default
-    if not hasattr(given, "__len__") or len(given) != 2:
-        raise ValueError(f"Bounds' {name} must be a pair (low, high), not {given!r}.")
+    number: Any = float | list[float] | None if name == "loc" else float | None
+    require(f"Bounds' {name}", given, tuple[number, number], "a pair (low, high) of numbers")
     low, high = (
         np.asarray(fallback if end is None else end, float)
         for end, fallback in zip(given, default, strict=True)
     )
-    if max(low.ndim, high.ndim) > (name == "loc"):
-        raise ValueError(f"Each end of Bounds' {name} must be one number, not {given!r}.")
+    if low.ndim and high.ndim and 1 != len(low) != len(high) != 1:
+        raise ValueError(f"The ends of Bounds' {name} must be equally long, not {given!r:.80}.")
     if not np.all(low <= high):
         raise ValueError(f"Bounds' {name} must have low ≤ high, but it is ({low}, {high}).")
     low, high = (tuple(end.tolist()) if end.ndim else float(end) for end in (low, high))  # type: ignore[assignment]

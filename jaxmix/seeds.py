@@ -13,7 +13,7 @@ Seed = int | PRNGKeyArray
 
 
 def as_key(seed: Seed) -> PRNGKeyArray:
-    if isinstance(seed, int | np.integer):
+    if _is_whole(seed):
         # Spelled out, because `jax.random.key` drops the upper half of a seed without x64.
         words = np.array(as_entropy(seed), np.uint32)
         return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
@@ -26,7 +26,7 @@ def as_key(seed: Seed) -> PRNGKeyArray:
 
 def as_entropy(seed: Seed) -> tuple[int, ...]:
     """A seed for NumPy's generators; an int and its JAX key give the same one."""
-    if isinstance(seed, int | np.integer):
+    if _is_whole(seed):
         return divmod(int(seed) % 2**64, 2**32)
     with jax.core.eval_context():
         return tuple(np.asarray(jax.random.key_data(as_key(seed))).ravel().tolist())
@@ -37,3 +37,7 @@ def as_words(seed: Seed) -> UInt32[Any, " 2"]:
     if is_traced(seed):
         return jax.random.key_data(as_key(seed)).ravel()[-2:]
     return np.array(as_entropy(seed)[-2:], np.uint32)
+
+
+def _is_whole(seed: Seed) -> bool:
+    return isinstance(seed, int | np.integer) and not isinstance(seed, bool)

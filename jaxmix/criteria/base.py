@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import math
 import warnings
 from typing import NamedTuple
 
@@ -83,8 +82,3 @@ def chosen_orders(
     """The smallest order with the lowest score, or 0 where no order has a fit."""
     xp = namespace(scores)
     return xp.where(xp.isfinite(scores).any(-1), xp.asarray(orders)[scores.argmin(-1)], 0)
-
-
-def require_positive(name: str, value: float) -> None:
-    if not 0 < value < math.inf:
-        raise ValueError(f"{name} must be a positive number, not {value!r}.")

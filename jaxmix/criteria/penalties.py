@@ -9,11 +9,15 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from jaxmix.criteria.base import Criterion, Evidence, require_positive
+from jaxmix.checks import require_choice, require_count, require_positive
+from jaxmix.criteria.base import Criterion, Evidence
 from jaxmix.tracing import namespace
 
 Alpha = Callable[[int, int], float]
 Sizes = Float[np.ndarray, " *sets"] | float
+
+MAX_NU = 100
+"""Ln applied four times is already 1 for any n that a float can hold."""
 
 _ALPHAS: dict[str, Alpha] = {
     "dim/2": lambda k, dim: dim / 2,
@@ -29,11 +33,8 @@ class Penalised(Criterion):
     alpha: str | Alpha = eqx.field(default="dim/2", static=True, kw_only=True)
 
     def __check_init__(self) -> None:
-        if not callable(self.alpha) and self.alpha not in _ALPHAS:
-            raise ValueError(
-                f"alpha must be one of {', '.join(map(repr, _ALPHAS))} or a function of (k, dim), "
-                f"not {self.alpha!r}."
-            )
+        if not callable(self.alpha):
+            require_choice("alpha", self.alpha, _ALPHAS, " or a function of (k, dim)")
 
     @property
     def is_monotone(self) -> bool:
@@ -99,7 +100,7 @@ class NuBIC(Penalised):
     nu: int = eqx.field(default=3, static=True)
 
     def __check_init__(self) -> None:
-        _require_count("nu", self.nu)
+        require_count("nu", self.nu, 1, MAX_NU)
 
     def rate(self, n: Sizes) -> Any:
         return _iterated_log(n, self.nu) * namespace(n).log(n) / n
@@ -112,9 +113,8 @@ class PanIC(Penalised):
     form: Literal["root", "linear"] = eqx.field(default="root", static=True, kw_only=True)
 
     def __check_init__(self) -> None:
-        _require_count("nu", self.nu)
-        if self.form not in ("root", "linear"):
-            raise ValueError(f"form must be 'root' or 'linear', not {self.form!r}.")
+        require_count("nu", self.nu, 1, MAX_NU)
+        require_choice("form", self.form, ("root", "linear"))
 
     def rate(self, n: Sizes) -> Any:
         return _iterated_log(n, self.nu) ** (0.5 if self.form == "root" else 1) / n**0.5
@@ -131,8 +131,3 @@ def _iterated_log(n: Sizes, times: int) -> Any:
     for _ in range(times):
         n = namespace(n).log(namespace(n).maximum(math.e, n))
     return n
-
-
-def _require_count(name: str, value: int) -> None:
-    if not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} must be a whole number, at least 1, not {value!r}.")

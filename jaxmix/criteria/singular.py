@@ -6,7 +6,8 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from jaxmix.criteria.base import Criterion, Evidence, require_positive
+from jaxmix.checks import require_positive
+from jaxmix.criteria.base import Criterion, Evidence
 from jaxmix.tracing import namespace
 
 

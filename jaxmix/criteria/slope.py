@@ -4,7 +4,8 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxmix.criteria.base import Criterion, Evidence, require_positive
+from jaxmix.checks import require_positive
+from jaxmix.criteria.base import Criterion, Evidence
 from jaxmix.tracing import namespace
 
 _FEWEST_ON_LINE = 3

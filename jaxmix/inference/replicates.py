@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
-from jaxmix.checks import require_count
+from jaxmix.checks import require_choice, require_count
 from jaxmix.host.batching import progress_bar
 from jaxmix.host.resident import Recipe, batch_size, fit_replicates
 from jaxmix.inference.samplers import observed, resampler, simulator
@@ -37,8 +37,7 @@ def require_level(level: float, example: float) -> None:
 
 
 def sampler(fit: Fit, method: Method, entropy: tuple[int, ...]) -> Recipe:
-    if method not in get_args(Method):
-        raise ValueError(f"method must be 'nonparametric' or 'parametric', not {method!r}.")
+    require_choice("method", method, get_args(Method))
     rows = observed(fit)
     assert fit.mixture is not None
     if method == "parametric":

@@ -5,6 +5,7 @@ from typing import Literal
 import equinox as eqx
 
 from jaxmix.bounds import Bounds
+from jaxmix.checks import require_choice
 from jaxmix.families import Family, Gaussian
 from jaxmix.observations import Widths
 from jaxmix.pseudo.bandwidth import check_bandwidth
@@ -86,8 +87,7 @@ class DoubleSmoothed(KernelEstimator):
     weights: Literal["free", "l2"] = eqx.field(default="free", static=True)
 
     def __check_init__(self) -> None:
-        if self.weights not in ("free", "l2"):
-            raise ValueError(f"weights must be 'free' or 'l2', not {self.weights!r}.")
+        require_choice("weights", self.weights, ("free", "l2"))
 
     @property
     def objective(self) -> Objective:

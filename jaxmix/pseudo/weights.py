@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtr
 
+from jaxmix.checks import require_flag
 from jaxmix.families import Gaussian
 from jaxmix.host.inputs import as_dataset
 from jaxmix.mixture import Mixture
@@ -41,6 +42,7 @@ def l2_weights(
     """
     loc, scale = _components(loc, scale)
     check_bandwidth(bandwidth)
+    require_flag("constrained", constrained)
     if not (callable(x) or hasattr(x, "cdf") or _is_histogram(x)):
         values, counts = _sample(x, sample_weight)
         b = _of_normals(values, (bandwidth or _chosen(values, counts)) ** 2, counts, loc, scale)

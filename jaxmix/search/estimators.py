@@ -1,13 +1,12 @@
 """What is maximised, and how."""
 
 import abc
-import math
 from typing import Any
 
 import equinox as eqx
 
 from jaxmix.bounds import Bounds
-from jaxmix.checks import require_count
+from jaxmix.checks import NonNegative, require, require_count
 from jaxmix.families import Family
 from jaxmix.observations import Widths
 from jaxmix.search.likelihood import Likelihood
@@ -29,8 +28,7 @@ class Estimator(eqx.Module):
     max_iter: int = eqx.field(default=3000, static=True, kw_only=True)
 
     def __check_init__(self) -> None:
-        if self.tol is not None and not 0 <= self.tol < math.inf:
-            raise ValueError(f"tol must be None or a number that is at least 0, not {self.tol!r}.")
+        require("tol", self.tol, NonNegative | None, "None or a number that is at least 0")
         require_count("max_iter", self.max_iter, 1, 10**7)
 
     def check(self, family: Family, bounds: Bounds, max_k: int, widths: Widths) -> None:

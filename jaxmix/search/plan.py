@@ -8,7 +8,14 @@ import jax
 import numpy as np
 
 from jaxmix.bounds import Bounds
-from jaxmix.checks import require_count, require_instance
+from jaxmix.checks import (
+    Positive,
+    require,
+    require_choice,
+    require_count,
+    require_flag,
+    require_instance,
+)
 from jaxmix.criteria import Criterion
 from jaxmix.families import Family, Gaussian
 from jaxmix.families.model import Form, Model
@@ -53,11 +60,10 @@ class Plan:
         if self.starts is not None:
             require_count("starts", self.starts, 1, MAX_STARTS)
         if self.prune is not None:
-            require_instance("prune", self.prune, bool, "False")
-        if self.layout not in (None, *LAYOUTS):
-            raise ValueError(f"layout must be None or one of {LAYOUTS}, not {self.layout!r}.")
-        if self.memory is not None and not self.memory > 0:
-            raise ValueError(f"memory must be a positive number of bytes, not {self.memory!r}.")
+            require_flag("prune", self.prune)
+        require_flag("progress", self.progress)
+        require_choice("layout", self.layout, (None, *LAYOUTS))
+        require("memory", self.memory, Positive | None, "a positive number of bytes")
         self._words  # noqa: B018  # Checks the seed.
         if self.init is not None:
             require_instance("init", self.init, Mixture, "an earlier fit's .mixture")

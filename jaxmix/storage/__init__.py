@@ -56,5 +56,6 @@ def load(path: str | os.PathLike[str]) -> Saved:
         )
     try:
         return decoding.document(document)
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        raise ValueError(f"{path} is damaged ({error!r:.200}). Save the model again.") from error
+    except (LookupError, TypeError, ValueError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise ValueError(f"{path} is damaged: {cause:.300}. Save the model again.") from error

@@ -1,71 +1,90 @@
 """From the records of any format version to objects, through their checked constructors."""
 
 import math
-import operator
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from jaxmix.checks import require_choice
 from jaxmix.families import Family
 from jaxmix.mixture import Mixture
 from jaxmix.observations import Columns
-from jaxmix.results import Atom, Fit, Fits, Selections, Status
+from jaxmix.results import Atom, Fit, Fits, Selection, Selections
 from jaxmix.results.table import FitTable
-from jaxmix.storage.vocabulary import (
-    CRITERIA,
-    FAMILIES,
-    MOMENTS,
-    PARAMETERS,
-    ROLES,
-    Kind,
-    Record,
-    Saved,
-)
+from jaxmix.storage import layout
+from jaxmix.storage.vocabulary import CRITERIA, FAMILIES, MOMENTS, ROLES, Kind, Record, Saved
+
+Rows = list[dict[int, Fit]]
 
 
-def document(record: Record) -> Saved:
-    match record["kind"]:
-        case "mixture":
-            return _mixture(_built(record["family"], FAMILIES), record["mixture"])
-        case "fit":
-            return _fit(_built(record["family"], FAMILIES), record["fit"])
-        case "selection":
-            tables = _tables(record["families"], record["orders"], [record["fits"]])
-            return Selections(tables, None, _built(record["criterion"], CRITERIA))[0]
-        case "fits":
-            data_sets = [[[fit]] for fit in record["data_sets"]]
-            return Fits(_tables([record["family"]], [record["k"]], data_sets), _keys(record))
-        case "selections":
-            tables = _tables(record["families"], record["orders"], record["data_sets"])
-            return Selections(tables, _keys(record), _built(record["criterion"], CRITERIA))
-    raise ValueError(f"unknown kind {record['kind']!r}")
+def document(written: Record) -> Saved:
+    require_choice("kind", kind := written.get("kind"), layout.KINDS)
+    record: Any = msgspec.convert(written, layout.KINDS[written["kind"]])
+    if kind == "mixture":
+        return _mixture(built(record["family"], FAMILIES), record["mixture"])
+    if kind == "fit":
+        return _fit(built(record["family"], FAMILIES), record["fit"])
+    if kind == "fits":
+        family, orders = built(record["family"], FAMILIES), [record["k"]]
+        rows = [_by_order(family, orders, [fit]) for fit in record["data_sets"]]
+        return Fits(_tables(orders, {family: rows}), _keys(record))
+
+    families, orders = [built(each, FAMILIES) for each in record["families"]], record["orders"]
+    if len(set(families)) < len(families) or orders != sorted(set(orders)):
+        raise ValueError("a family is repeated, or the orders do not rise")
+    criterion = built(record["criterion"], CRITERIA)
+    criterion.check(np.array(orders))
+    candidates = [
+        {
+            family: _by_order(family, orders, fits)
+            for family, fits in zip(families, each, strict=True)
+        }
+        for each in ([record["fits"]] if kind == "selection" else record["data_sets"])
+    ]
+    if kind == "selection":
+        _size(list(candidates[0].values()))
+        return Selection(candidates[0], criterion)
+    by_family = {family: [each[family] for each in candidates] for family in families}
+    return Selections(_tables(orders, by_family), _keys(record), criterion)
 
 
-def _built(record: Record, kinds: Mapping[str, Kind]) -> Any:
+def built(record: Record, kinds: Mapping[str, Kind]) -> Any:
+    require_choice("name", record.get("name"), kinds)
     kind = kinds[record["name"]]
     return kind.build(**{key: record[key] for key in kind.settings})
 
 
-def _tables(
-    families: list[Record], orders: list[int], data_sets: list[list[list[Record]]]
-) -> tuple[FitTable, ...]:
-    if not families or not orders:
-        raise ValueError("no family or no order")
-    tables = []
-    for i, family in enumerate(_built(record, FAMILIES) for record in families):
-        rows = [{record["k"]: _fit(family, record) for record in each[i]} for each in data_sets]
-        tables.append(FitTable.of_fits(family, orders, rows))
-    return tuple(tables)
+def _by_order(family: Family, orders: list[int], records: list[Record]) -> dict[int, Fit]:
+    if [record["k"] for record in records] != orders:
+        raise ValueError("the fits do not match the orders")
+    return {record["k"]: _fit(family, record) for record in records}
+
+
+def _tables(orders: list[int], by_family: Mapping[Family, Rows]) -> tuple[FitTable, ...]:
+    slots = len(orders) * max(orders)
+    layout.require_room(sum(len(rows) * slots * _size(rows) for rows in by_family.values()))
+    return tuple(FitTable.of_fits(family, orders, rows) for family, rows in by_family.items())
+
+
+def _size(rows: Rows) -> int:
+    """The numbers in one component, which must be of one form in all these fits."""
+    mixtures = [fit.mixture for row in rows for fit in row.values() if fit.mixture is not None]
+    if len({mixture.widths for mixture in mixtures}) > 1:
+        raise ValueError("the fits differ in their columns")
+    return sum(value[0].size for value in mixtures[0].parameters.values()) if mixtures else 1
 
 
 def _mixture(family: Family, record: Record) -> Mixture:
+    given = {name: np.array(value, float) for name, value in record.items() if name != "names"}
+    # The constructor would spread a few numbers into matrices, which may be vast.
+    shape = np.shape(given.get("loc", ()))
+    if len(shape) == 2 and np.shape(given.get("scale_matrix", ())) != (*shape, shape[1]):
+        raise ValueError("loc does not match scale_matrix")
     names = [record["names"][role] for role in ROLES]
-    mixture = Mixture(
-        family,
-        **{name: record[name] for name in PARAMETERS if name in record},
-        names=Columns(*(None if each is None else tuple(map(str, each)) for each in names)),
-    )
+    columns = Columns(*(None if each is None else tuple(each) for each in names))
+    mixture = Mixture(family, **given, names=columns)
     if any(each and len(each) != width for each, width in zip(names, mixture.widths, strict=True)):
         raise ValueError("the column names do not match the parameters")
     return mixture
@@ -75,35 +94,25 @@ def _fit(family: Family, record: Record) -> Fit:
     mixture = None if record["mixture"] is None else _mixture(family, record["mixture"])
     if mixture is not None and mixture.k != record["k"]:
         raise ValueError("k does not match the parameters")
-    return Fit(
-        family=family,
-        k=operator.index(record["k"]),
-        mixture=mixture,
-        log_likelihood=_number(record["log_likelihood"]),
-        entropy=_number(record["entropy"]),
-        n_parameters=operator.index(record["n_parameters"]),
-        status=Status(record["status"]),
-        reason=record["reason"],
-        n_iter=operator.index(record["n_iter"]),
-        n=float(record["n"]),
-        atoms=tuple(_atom(atom) for atom in record["atoms"]),
-        outliers=tuple(map(operator.index, record["outliers"])),
-        n_dropped=operator.index(record["n_dropped"]),
-        rounding=float(record["rounding"]),
-        on_bounds={
-            name: tuple(map(operator.index, held))
-            for name, held in record.get("on_bounds", {}).items()  # Version 1 has none.
-        },
-    )
+    if mixture is None and record["log_likelihood"] is not None:
+        raise ValueError("a log-likelihood has no mixture")
+    numbers = {
+        name: math.nan if record[name] is None else record[name]
+        for name in ("log_likelihood", "entropy")
+    }
+    on_bounds = record.get("on_bounds", {})  # Version 1 has none.
+    converted = {
+        "mixture": mixture,
+        "atoms": tuple(map(_atom, record["atoms"])),
+        "outliers": tuple(record["outliers"]),
+        "on_bounds": {name: tuple(held) for name, held in on_bounds.items()},
+    }
+    return Fit(family, **record | numbers | converted)
 
 
 def _atom(record: Record) -> Atom:
     value = np.array(record["value"], float)
-    return Atom(value if value.ndim else value.item(), float(record["weight"]))
-
-
-def _number(value: float | None) -> float:
-    return math.nan if value is None else float(value)
+    return Atom(value if value.ndim else value.item(), record["weight"])
 
 
 def _keys(record: Record) -> tuple[Hashable, ...] | None:

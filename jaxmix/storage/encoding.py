@@ -4,16 +4,21 @@ import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxmix.criteria import Criterion
 from jaxmix.families import Family
 from jaxmix.mixture import Mixture
 from jaxmix.results import Fit, Fits, Selection, Selections
+from jaxmix.storage import layout
 from jaxmix.storage.vocabulary import CRITERIA, FAMILIES, MOMENTS, ROLES, Kind, Record, Saved
 
 
 def document(value: Saved) -> Record:
+    if isinstance(value, Fits | Selections):
+        arrays = jax.tree.leaves([table.solutions.mixture for table in value.tables])
+        layout.require_room(sum(array.size for array in arrays))
     match value:
         case Mixture():
             family = _family(value.family)
@@ -53,7 +58,7 @@ def document(value: Saved) -> Record:
 
 
 def _family(family: Family) -> Record:
-    if (record := _described(family, FAMILIES)) is None:
+    if (record := described(family, FAMILIES)) is None:
         raise TypeError(
             f"Cannot save {type(family).__name__} components: a family of your own is code, and a "
             "model file holds none. Store the arrays of mixture.parameters, say with np.savez."
@@ -62,7 +67,7 @@ def _family(family: Family) -> Record:
 
 
 def _criterion(criterion: Criterion) -> Record:
-    record = _described(criterion, CRITERIA)
+    record = described(criterion, CRITERIA)
     if record is None or any(map(callable, record.values())):
         raise TypeError(
             f"Cannot save the criterion {criterion}: it includes code, and a model file holds "
@@ -71,7 +76,7 @@ def _criterion(criterion: Criterion) -> Record:
     return record
 
 
-def _described(value: Any, kinds: Mapping[str, Kind]) -> Record | None:
+def described(value: Any, kinds: Mapping[str, Kind]) -> Record | None:
     for name, kind in kinds.items():
         if type(value) is kind.build:
             settings = {key: np.asarray(getattr(value, key)).tolist() for key in kind.settings}

@@ -36,7 +36,6 @@ CRITERIA = {
     "sbic": Kind(criteria.SBIC, ("phi",)),
     "slope": Kind(criteria.SlopeHeuristic, ("least",)),
 }
-PARAMETERS = ("weights", "loc", "coef", "scale", "scale_matrix", "df", "gate")
 ROLES = ("response", "covariates", "concomitants")
 MOMENTS: dict[str, Any] = {"datetime": datetime.datetime, "date": datetime.date}
 """Keys that are written in ISO 8601. A datetime is also a date, so it comes first."""

@@ -1,6 +1,6 @@
 """Dependent data whose marginal law is a mixture."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import equinox as eqx
 import jax
@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
+from msgspec import Meta
 
+from jaxmix.checks import require
 from jaxmix.mixture import Mixture, densities
 from jaxmix.mixture.evaluation import as_jax, as_rows, in_float64
 from jaxmix.observations import Data
@@ -41,10 +43,10 @@ class HiddenMarkov(eqx.Module):
         if (transition is None) == (persistence is None):
             raise ValueError("Give exactly one of transition and persistence.")
         if persistence is not None:
-            if not 0 <= persistence < 1:
-                raise ValueError(f"persistence must be at least 0 and below 1, not {persistence}.")
+            kind = Annotated[float, Meta(ge=0, lt=1)]
+            require("persistence", persistence, kind, "at least 0 and below 1")
             transition = persistence * np.eye(mixture.k) + (1 - persistence) * mixture.weights
-        self.transition = _checked(np.array(transition, float), mixture.k)
+        self.transition = _checked(transition, mixture.k)
         self.mixture = eqx.tree_at(lambda m: m.weights, mixture, _stationary(self.transition))
 
     def sample(
@@ -77,9 +79,11 @@ def _draw(chain: HiddenMarkov, rows: Data, key: PRNGKeyArray) -> tuple[Array, Ar
     return draws[:, 0] if mixture.p == 1 else draws, states
 
 
-def _checked(transition: np.ndarray, k: int) -> np.ndarray:
-    if transition.shape != (k, k):
-        raise ValueError(f"With {k} components, transition must be {k} × {k}: {transition.shape}.")
+def _checked(given: Any, k: int) -> Float[np.ndarray, "k k"]:
+    length = Meta(min_length=k, max_length=k)
+    square = Annotated[list[Annotated[list[float], length]], length]
+    require(f"With {k} components, transition", given, square, f"{k} × {k} numbers")
+    transition = np.array(given, float)
     if not ((transition >= 0).all() and np.allclose(transition.sum(1), 1)):
         raise ValueError("Each row of transition must be probabilities that sum to 1.")
     return transition / transition.sum(1, keepdims=True)

@@ -52,6 +52,8 @@ class Scenario:
                 "A truth is a jm.Mixture, a jm.HiddenMarkov or a function (key, n) -> data, "
                 f"not {truth!r:.80}. For several, give a dictionary of them by name."
             )
+        if log_prob is not None and not callable(log_prob):
+            raise TypeError(f"log_prob must be a function of the rows, not {log_prob!r:.80}.")
         self.truth, self.log_prob, self.options = truth, log_prob, options
 
 

@@ -10,6 +10,7 @@ from jax import lax
 from jax.scipy import special
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from jaxmix.checks import Positive, require, require_flag
 from jaxmix.families import noise
 from jaxmix.families.elliptical.base import Elliptical
 from jaxmix.families.elliptical.generator import Covariance
@@ -24,6 +25,9 @@ class Gaussian(Elliptical):
     is_peaked: ClassVar[bool] = False
 
     __repr__ = Elliptical.__repr__
+
+    def __check_init__(self) -> None:
+        require_flag("tied", self.tied)
 
     def profile(self, q: Array, shape: Any, dims: Any) -> Radial:
         return Radial(-0.5 * q)
@@ -81,8 +85,8 @@ class StudentT(Elliptical):
     __repr__ = Elliptical.__repr__
 
     def __check_init__(self) -> None:
-        if self.df is not None and not 0 < self.df < math.inf:
-            raise ValueError(f"df must be positive and finite, or None to estimate it: {self.df}.")
+        require("df", self.df, Positive | None, "positive and finite, or None to estimate it")
+        require_flag("tied", self.tied)
 
     def profile(self, q: Array, shape: Any, dims: Any) -> Radial:
         ratio = q * (1 / shape)

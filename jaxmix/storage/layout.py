@@ -1,0 +1,104 @@
+"""The types and limits of a file's records, which are checked before anything is built."""
+
+from typing import Annotated, Any, NotRequired, TypedDict
+
+from msgspec import Meta
+
+from jaxmix.checks import NonNegative, Share
+from jaxmix.results import Status
+from jaxmix.search.plan import MAX_K
+
+MAX_NUMBERS = 2**28
+
+Order = Annotated[int, Meta(ge=1, le=MAX_K)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Named = dict[str, Any]
+"""A family or a criterion, whose own constructor checks its settings."""
+
+
+class Names(TypedDict):
+    response: list[str] | None
+    covariates: list[str] | None
+    concomitants: list[str] | None
+
+
+class Mixture(TypedDict):
+    weights: list[float]
+    loc: NotRequired[list[float | list[float]]]
+    coef: NotRequired[list[list[float]]]
+    scale: NotRequired[list[float]]
+    scale_matrix: NotRequired[list[list[list[float]]]]
+    df: NotRequired[list[float]]
+    gate: NotRequired[list[list[float]]]
+    names: Names
+
+
+class Atom(TypedDict):
+    value: float | list[float]
+    weight: Share
+
+
+class Fit(TypedDict):
+    k: Order
+    mixture: Mixture | None
+    log_likelihood: float | None
+    entropy: float | None
+    n_parameters: Count
+    status: Status
+    reason: str | None
+    n_iter: Count
+    n: NonNegative
+    atoms: list[Atom]
+    outliers: list[Count]
+    n_dropped: Count
+    rounding: NonNegative
+    on_bounds: NotRequired[dict[str, list[Count]]]
+
+
+class OfMixture(TypedDict):
+    family: Named
+    mixture: Mixture
+
+
+class OfFit(TypedDict):
+    family: Named
+    fit: Fit
+
+
+class OfFits(TypedDict):
+    family: Named
+    k: Order
+    keys: list[Any] | None
+    data_sets: list[Fit]
+
+
+class Candidates(TypedDict):
+    criterion: Named
+    families: Annotated[list[Named], Meta(min_length=1)]
+    orders: Annotated[list[Order], Meta(min_length=1, max_length=MAX_K)]
+
+
+class OfSelection(Candidates):
+    fits: list[list[Fit]]
+
+
+class OfSelections(Candidates):
+    keys: list[Any] | None
+    data_sets: list[list[list[Fit]]]
+
+
+KINDS = {
+    "mixture": OfMixture,
+    "fit": OfFit,
+    "selection": OfSelection,
+    "fits": OfFits,
+    "selections": OfSelections,
+}
+
+
+def require_room(numbers: int) -> None:
+    if numbers > MAX_NUMBERS:
+        raise ValueError(
+            f"The parameters of a saved batch may take {MAX_NUMBERS:,} numbers, with every order "
+            f"padded to the largest, and these take {numbers:,}. Save smaller batches."
+        )
