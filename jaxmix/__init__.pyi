@@ -22,6 +22,7 @@ from .families import Gaussian as Gaussian
 from .families import Laplace as Laplace
 from .families import StudentT as StudentT
 from .mixture import Mixture as Mixture
+from .opening import load as load
 from .pseudo import DoubleSmoothed as DoubleSmoothed
 from .pseudo import MinimumL2 as MinimumL2
 from .pseudo import PseudoLikelihood as PseudoLikelihood
@@ -34,8 +35,9 @@ from .results import Selections as Selections
 from .results import Status as Status
 from .search.estimators import EM as EM
 from .search.estimators import Gradient as Gradient
-from .storage import load as load
 from .storage import save as save
+from .storage.markup import to_latex as to_latex
+from .storage.markup import to_markdown as to_markdown
 from .studies import HiddenMarkov as HiddenMarkov
 from .studies import Study as Study
 from .studies import study as study

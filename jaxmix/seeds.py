@@ -39,5 +39,16 @@ def as_words(seed: Seed) -> UInt32[Any, " 2"]:
     return np.array(as_entropy(seed)[-2:], np.uint32)
 
 
+def spawned(entropy: tuple[int, ...], items: range) -> UInt32[np.ndarray, "items 2"]:
+    """The words of a key for each item, whatever items are asked for with it."""
+    raw = np.random.PCG64(entropy).advance(items.start).random_raw(len(items))
+    return np.stack(np.divmod(raw, 2**32), axis=1).astype(np.uint32)
+
+
+def as_int(words: Any) -> int:
+    """The seed that has these two words."""
+    return int(words[0]) << 32 | int(words[1])
+
+
 def _is_whole(seed: Seed) -> bool:
     return isinstance(seed, int | np.integer) and not isinstance(seed, bool)

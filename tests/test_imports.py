@@ -16,7 +16,13 @@ ENGINE = [
     "pseudo",
     "core",
 ]
-LAYERS = [*ENGINE, "results", "api inference plots storage data", "studies sklearn", "cli __main__"]
+LAYERS = [
+    *ENGINE,
+    "results",
+    "api inference plots storage data",
+    "studies opening sklearn",
+    "cli __main__",
+]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
 
 

@@ -30,6 +30,9 @@ def add_parser(commands: Any) -> None:
     add("--replicates", metavar="N", type=int, help="instead of the study's own number")
     add("--seed", metavar="N", type=int, help="instead of the study's own seed")
     add("--plot", metavar="OUT", type=Path, help="draw the result, as .png, .svg or .pdf")
+    for flag, ending in ("--latex", "tex"), ("--markdown", "md"):
+        text = f"also write the tables in --out as .{ending}"
+        add(flag, action="append_const", const=ending, dest="endings", help=text)
     add("--as-stated", action="store_true", help="for paper: the settings that its text states")
 
 
@@ -39,6 +42,8 @@ def _run(arguments: argparse.Namespace) -> None:
         raise ValueError(f"{name} is neither a file nor a ready study ({', '.join(READY)}).")
     if arguments.as_stated and name != "paper":
         raise ValueError("--as-stated applies only to `jaxmix study paper`; leave it out.")
+    if arguments.endings and not out:
+        raise ValueError("--latex and --markdown write into a folder; give it with --out.")
     check_ending("--plot", plot, (".png", ".svg", ".pdf"))
     if plot and not (out and plot.resolve().parent == out.resolve()):  # The study makes --out.
         check_targets({"--plot": plot}, [Path(name)])
@@ -56,7 +61,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
         report = Report.of(study(**read(Path(name)) | settings))
     if out:
-        tell(f"wrote {', '.join(map(str, report.save(out)))}")
+        tell(f"wrote {', '.join(map(str, report.save(out, arguments.endings or ())))}")
     print(report)
     if plot:
         report.save_plot(plot)

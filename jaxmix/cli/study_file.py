@@ -5,13 +5,19 @@ import functools
 import tomllib
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 import jaxmix as jm
+from jaxmix.checks import require, require_count
 from jaxmix.cli.options import CRITERIA, FAMILIES, one_of
 from jaxmix.studies import Scenario
+from jaxmix.studies.design import MAX_GRID_CELLS
+from jaxmix.tables import MAX_COLUMNS
 
 MAX_BYTES = 2**20
+MAX_LISTED = 1000
 
 _ESTIMATORS = {
     "em": "EM",
@@ -20,6 +26,9 @@ _ESTIMATORS = {
     "double-smoothed": "DoubleSmoothed",
 }
 _PARAMETERS = ("weights", "loc", "scale", "scale_matrix", "covariance", "coef", "df", "gate")
+_ROW = Annotated[list[float], Meta(max_length=MAX_COLUMNS)]
+_OF_COMPONENT = Annotated[list[float | _ROW], Meta(max_length=MAX_COLUMNS)]
+_ARRAY = float | Annotated[list[float | _OF_COMPONENT], Meta(max_length=MAX_COLUMNS)]
 _CHAIN = ("transition", "persistence")
 _TABLES = ("covariates", "concomitants")
 _FIT = ("family", "k", "min_k", "max_k", "starts", "prune", "bounds", "estimator")
@@ -31,7 +40,13 @@ def read(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for a study file.")
     try:
         return _arguments(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except (ValueError, TypeError, RecursionError, argparse.ArgumentTypeError) as error:
+    except (
+        ValueError,
+        TypeError,
+        OverflowError,
+        RecursionError,
+        argparse.ArgumentTypeError,
+    ) as error:
         raise ValueError(f"{path}: {error}") from error
 
 
@@ -39,10 +54,9 @@ def _arguments(document: dict[str, Any]) -> dict[str, Any]:
     _require_keys("the study", document, _STUDY, required=["n"])
     if ("truth" in document) == ("truths" in document):
         raise ValueError("give one [truth], or several as [truths.NAME].")
-    if "k" in document and not document.get("losses"):
-        raise ValueError("with k fixed there is no order to choose, so list some losses.")
     if "truths" in document:
         grid = _table("truths", document.pop("truths"))
+        require_count("The number of truths", len(grid), 1, MAX_GRID_CELLS)
         truth: Any = {name: _scenario(f"truths.{name}", each) for name, each in grid.items()}
     else:
         truth = _scenario("truth", document["truth"])
@@ -72,8 +86,11 @@ def _scenario(place: str, table: Any) -> Scenario:
 def _mixture(place: str, table: Any, also: Collection[str] = ()) -> jm.Mixture:
     _require_keys(place, table, ("family", *_PARAMETERS, *also), required=["weights"])
     family = _instance(FAMILIES, table.get("family", "gaussian"))
+    given = {key: table[key] for key in _PARAMETERS if key in table}
     try:
-        return jm.Mixture(family, **{key: table[key] for key in _PARAMETERS if key in table})
+        for key, value in given.items():
+            require(key, value, _ARRAY, f"numbers, in lists of at most {MAX_COLUMNS}")
+        return jm.Mixture(family, **given)
     except ValueError as error:
         raise ValueError(f"in {place}: {error}") from error
 
@@ -84,7 +101,10 @@ def _bounds(table: Any) -> jm.Bounds:
 
 
 def _instances(classes: Mapping[str, str], given: Any) -> list[Any]:
-    return [_instance(classes, each) for each in (given if isinstance(given, list) else [given])]
+    listed = given if isinstance(given, list) else [given]
+    if len(listed) > MAX_LISTED:
+        raise ValueError(f"a list of families, criteria or estimators may have {MAX_LISTED:,}.")
+    return [_instance(classes, each) for each in listed]
 
 
 def _instance(classes: Mapping[str, str], given: Any) -> Any:

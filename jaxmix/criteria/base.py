@@ -3,6 +3,8 @@
 import abc
 import dataclasses
 import warnings
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import equinox as eqx
@@ -15,7 +17,9 @@ from jaxmix.tracing import is_traced, namespace
 class Evidence(NamedTuple):
     """All that any criterion needs of the fits. An order without a fit has NaN.
 
-    Under `jm.core`, the last three are JAX arrays, which may be traced.
+    `parameters` has those that were estimated, each as (*sets, orders, max_k, ...) with NaN past
+    an order's last component. Under `jm.core`, all but the first two fields are JAX arrays, which
+    may be traced.
     """
 
     orders: Int[np.ndarray, " orders"]
@@ -23,6 +27,7 @@ class Evidence(NamedTuple):
     n: Float[np.ndarray, " *sets"]
     log_likelihoods: Float[np.ndarray, "*sets orders"]
     entropies: Float[np.ndarray, "*sets orders"]
+    parameters: Mapping[str, np.ndarray] = MappingProxyType({})
 
 
 class Criterion(eqx.Module):
@@ -55,9 +60,11 @@ class Criterion(eqx.Module):
     def scores(self, evidence: Evidence) -> Float[np.ndarray, "*sets orders"]:
         """`score`, with infinity for an order that has no fit, or whose score is NaN."""
         self.check(evidence.orders)
-        xp = namespace(evidence)
+        xp, heights = namespace(evidence), evidence.log_likelihoods
+        if not is_traced(heights) and xp.isnan(heights).all():  # There may be no parameters.
+            return xp.full_like(heights, np.inf)
         with np.errstate(invalid="ignore", divide="ignore"):
-            scores = xp.where(xp.isnan(evidence.log_likelihoods), np.inf, self.score(evidence))
+            scores = xp.where(xp.isnan(heights), np.inf, self.score(evidence))
         if not is_traced(scores) and xp.isnan(scores).any():
             orders = np.unique(evidence.orders[np.nonzero(np.isnan(scores))[-1]]).tolist()
             warnings.warn(f"{self} is NaN for k in {orders}, which it cannot choose.", stacklevel=2)

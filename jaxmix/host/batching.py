@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int, UInt32
 from tqdm.auto import tqdm
 
 from jaxmix.families.model import Form
@@ -22,11 +22,14 @@ from jaxmix.host.screening import SetAside, screen_all
 from jaxmix.mixture import Mixture
 from jaxmix.observations import Data, Widths
 from jaxmix.search.plan import Plan
+from jaxmix.search.problem import Options
 from jaxmix.search.solution import Solution, Status
 from jaxmix.tables import DataError
 
 _SMALL_JOB = 2**16
 _PATIENCE = 3
+
+Seeds = UInt32[np.ndarray, "sets 2"]
 
 
 @dataclasses.dataclass
@@ -74,9 +77,12 @@ class Fitted:
             value[np.reshape(sets, (-1, 1)), *past] = np.nan
 
 
-def fit_all(datasets: Sequence[Data | DataError], plan: Plan) -> Fitted:
-    """Fit every order to every data set. One that cannot be fitted gets a status and a reason."""
-    job = _Job(datasets, plan)
+def fit_all(datasets: Sequence[Data | DataError], plan: Plan, seeds: Seeds | None = None) -> Fitted:
+    """Fit every order to every data set. One that cannot be fitted gets a status and a reason.
+
+    Without `seeds` of their own, all take the plan's, and so are fitted as each would be alone.
+    """
+    job = _Job(datasets, plan, seeds)
     chunks = job.chunks()
     # A small job that takes long is only compiling.
     shown = plan.progress and sum(chunk.cells for chunk in chunks) > _SMALL_JOB
@@ -107,6 +113,16 @@ def progress_bar(total: float, shown: bool, what: str = "data sets") -> Any:
     return tqdm(total=total, disable=not shown, delay=_PATIENCE, leave=False, bar_format=layout)
 
 
+def for_each(options: Options, n: Float[np.ndarray, " sets"], seeds: Seeds | None) -> Options:
+    """The options of each data set. A setting that is a function of n is called here, so it may
+    be any Python, and another function compiles nothing.
+    """
+    each = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (len(n), *leaf.shape)), options)
+    if callable(options.setting):
+        each = each._replace(setting=np.array([*map(options.setting, n.tolist())], float))
+    return each if seeds is None else each._replace(seed=seeds)
+
+
 def form_of(data: Data) -> Form:
     """Of screened rows. The count of missing cells is rounded up, so that more data shares it."""
     if data.weight is None:
@@ -131,11 +147,11 @@ class _Chunk(NamedTuple):
 class _Job:
     """Fills in `fitted`. Each chunk writes only its own rows."""
 
-    def __init__(self, datasets: Sequence[Any], plan: Plan) -> None:
+    def __init__(self, datasets: Sequence[Any], plan: Plan, seeds: Seeds | None) -> None:
         shapes = Counter(item.widths for item in datasets if isinstance(item, Data) and len(item))
         widths = shapes.most_common(1)[0][0] if shapes else getattr(plan.init, "widths", (1, 0, 0))
         self.datasets, self.plan, self.model = datasets, plan, plan.model(widths)
-        self.options = plan.numbers(widths, np.float64)
+        self.options, self.seeds = plan.numbers(widths, np.float64), seeds
         self.machine = Machine(plan, len(datasets))
         self.fitted = Fitted.blank(plan, widths, len(datasets))
         for index, item in enumerate(datasets):
@@ -183,13 +199,14 @@ class _Job:
         """Data sets whose clusters prove too narrow for float32 are searched again."""
         fast, precise = (self.machine.search(form, precise) for precise in (False, True))
         report = advance and (lambda share: advance(share * len(where)))
-        found = placement.fit(fast, batch, self.options, len(where), report)
+        seeds = None if self.seeds is None else self.seeds[where]
+        options = for_each(self.options, batch.weight[: len(where)].sum(1), seeds)
+        found = placement.fit(fast, batch, options, report)
         self.fitted.put(where, found)
         again = np.flatnonzero(found.needs_precision[: len(where), 0])
         if len(again) and precise != fast:
-            rows = np.resize(again, placement.sets)
-            batch = jax.tree.map(lambda leaf: leaf[rows], batch)
-            found = placement.fit(precise, batch, self.options, len(again))
+            batch = devices.taken(batch, np.resize(again, placement.sets))
+            found = placement.fit(precise, batch, devices.taken(options, again))
             self.fitted.put(where[again], found)
 
     def _place(self, form: Form, capacity: int, share: int) -> Placement:

@@ -57,19 +57,19 @@ class Placement:
     sets: int
 
     def fit(
-        self, search: Search, data: Data, options: Options, count: int, advance: Advance = None
+        self, search: Search, data: Data, options: Options, advance: Advance = None
     ) -> Solution:
-        """From NumPy to NumPy. Of the `sets` data sets in `data`, the first `count` are real."""
-        arrays: Any = data, *self.settings(options, count)
+        """From NumPy to NumPy. Of the `sets` data sets in `data`, those with options are real."""
+        arrays: Any = data, *self.settings(options)
         if not self.backend.in_turn or len(self.devices) > 1:  # One CPU reads them in place.
             arrays = upload(arrays, self.sharding())
         return download(self.run(search, *arrays, advance=advance))
 
-    def settings(self, options: Options, count: int) -> tuple[Options, Int[np.ndarray, " devices"]]:
-        """The options for each data set, and the number of real ones on each device."""
-        each = self.sets // len(self.devices)
+    def settings(self, options: Options) -> tuple[Options, Int[np.ndarray, " devices"]]:
+        """The options padded to `sets`, and the number of real data sets on each device."""
+        count, each = len(options.seed), self.sets // len(self.devices)
         counts = np.clip(count - each * np.arange(len(self.devices)), 0, each).astype(np.int32)
-        return jax.tree.map(lambda leaf: np.repeat(leaf[None], self.sets, 0), options), counts
+        return taken(options, np.arange(self.sets) % count), counts
 
     def run(
         self,
@@ -143,6 +143,10 @@ class Placement:
         select.run(search, data, options, begin)
         pool.shutdown(wait=False)
         return stages
+
+
+def taken(batch: Any, sets: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[sets], batch)
 
 
 def upload(tree: Any, sharding: Any) -> Any:

@@ -13,13 +13,14 @@ from jaxtyping import Array, Bool
 from jaxmix import linalg
 from jaxmix.families.model import Form, Model
 from jaxmix.host import devices
-from jaxmix.host.batching import Fitted, fit_all
+from jaxmix.host.batching import Fitted, Seeds, fit_all, for_each
 from jaxmix.host.machine import Machine
 from jaxmix.host.screening import COLLINEAR, is_plain
 from jaxmix.observations import Data
 from jaxmix.search.backend import Backend, local_devices, padded
 from jaxmix.search.ordering import in_order
 from jaxmix.search.plan import Plan
+from jaxmix.seeds import as_entropy, spawned
 from jaxmix.tables import DataError
 from jaxmix_kernels import einsum
 
@@ -35,6 +36,7 @@ class Recipe(NamedTuple):
             With `Data.rounding` set they count as screened.
         arguments: those that make some consecutive replicates.
         on_host: the same replicates, as NumPy.
+        entropy: sets these replicates' start draws apart from those of other recipes.
     """
 
     form: Form
@@ -42,15 +44,22 @@ class Recipe(NamedTuple):
     draw: Callable[[Any, int], Data] | None
     arguments: Callable[[range], Any]
     on_host: Callable[[range], Sequence[Data | DataError]]
+    entropy: tuple[int, ...] = ()
+
+    def seeds(self, plan: Plan, replicates: range) -> Seeds:
+        """Each has its own, since shared starts would tie the replicates' errors together."""
+        return spawned((*as_entropy(plan.seed), *self.entropy), replicates)
 
 
 def fit_replicates(recipe: Recipe, replicates: range, plan: Plan) -> Fitted:
     """The few that need the host's screening, or more precision, go the host's way. So do all on
-    a CPU, where NumPy sorts far faster than XLA, and on a device that cannot draw in float64.
+    a CPU, where NumPy sorts far faster than XLA, and on a device that cannot draw in float64. A
+    setting that is a function of n also needs the host, which alone knows the rows that count.
     """
-    machine = Machine(plan, len(replicates))
-    if recipe.draw is None or machine.backend.in_turn or not machine.backend.has_float64:
-        return fit_all(recipe.on_host(replicates), plan)
+    machine, seeds = Machine(plan, len(replicates)), recipe.seeds(plan, replicates)
+    can_draw = machine.backend.has_float64 and not machine.backend.in_turn
+    if recipe.draw is None or not can_draw or callable(plan.estimator.setting):
+        return fit_all(recipe.on_host(replicates), plan, seeds)
 
     widths, capacity = recipe.form.widths, machine.backend.capacity(recipe.n)
     fitted, options = Fitted.blank(plan, widths, len(replicates)), plan.numbers(widths, np.float64)
@@ -65,14 +74,17 @@ def fit_replicates(recipe: Recipe, replicates: range, plan: Plan) -> Fitted:
         where = np.arange(first, min(first + placement.sets, len(replicates)))
         start = replicates.start + first
         given = recipe.arguments(range(start, start + placement.sets))
-        settings = placement.settings(options, len(where))
+        settings = placement.settings(
+            for_each(options, np.full(len(where), recipe.n), seeds[where])
+        )
         given, settings = devices.upload((given, settings), (shared, split))
         with jax.enable_x64(True):
             data, is_ready = draw(given)
         found, is_ready = devices.download((placement.run(search, data, *settings), is_ready))
         fitted.put(where, found)
         if len(others := np.flatnonzero((~is_ready | found.needs_precision[:, 0])[: len(where)])):
-            fitted.put(where[others], fit_all(_downloaded(data, others), plan).solutions)
+            again = fit_all(_downloaded(data, others), plan, seeds[where[others]])
+            fitted.put(where[others], again.solutions)
     return fitted
 
 
@@ -128,6 +140,4 @@ def _downloaded(batch: Data, chosen: np.ndarray) -> list[Data]:
     """Their number is rounded up, so that few programs are compiled to gather them."""
     rows = np.resize(chosen, 4 ** int(np.ceil(np.log2(len(chosen)) / 2)))
     with jax.enable_x64(True):
-        return unstacked(devices.download(jax.tree.map(lambda leaf: leaf[rows], batch)))[
-            : len(chosen)
-        ]
+        return unstacked(devices.download(devices.taken(batch, rows)))[: len(chosen)]

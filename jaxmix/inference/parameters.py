@@ -1,7 +1,6 @@
-"""Standard errors and intervals for the parameters of one fit."""
+"""Standard errors and intervals for the parameters of one fit, by the bootstrap."""
 
 import dataclasses
-import math
 from operator import itemgetter
 from typing import Any
 
@@ -9,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxmix.inference import intervals
 from jaxmix.inference.matching import Matcher
 from jaxmix.inference.replicates import (
     Method,
@@ -55,28 +55,12 @@ class ParameterBootstrap(Replicated):
         }
 
     def _columns(self) -> dict[str, Any]:
-        lower, upper = ({name: ends[i] for name, ends in self.intervals.items()} for i in (0, 1))
-        tables = self.mixture.parameters, self.standard_errors, lower, upper
-        rows = [
-            (j, label, *(table[name][j][at] for table in tables))
-            for j in range(self.mixture.k)
-            for name in self.samples
-            for at, label in _entries(self.mixture, name).items()
-            if (name, j) != ("gate", 0)
-        ]
-        headings = "component", "parameter", "estimate", "standard_error", "lower", "upper"
-        return dict(zip(headings, zip(*rows, strict=True), strict=True))
+        return intervals.columns(self.mixture, self.standard_errors, self.intervals)
 
     def _sections(self) -> display.Sections:
-        table = self._columns()
-        errors = table["standard_error"]
-        for name in "estimate", "standard_error", "lower", "upper":
-            table[name] = list(map(_to_precision, table[name], errors))
-        heading = (
-            f"{self.mixture.family!r}, k = {self.mixture.k}: standard errors and "
-            f"{100 * self.level:g}% intervals from {self.replicates:,} {self.method} replicates"
-        )
-        return [heading, table, *self._failure_remarks()]
+        origin = f"{self.replicates:,} {self.method} replicates"
+        shown = intervals.sections(self.mixture, self._columns(), self.level, origin)
+        return [*shown, *self._failure_remarks()]
 
 
 def bootstrap_parameters(
@@ -117,27 +101,3 @@ def bootstrap_parameters(
     failures = count_failures(statuses, replicates)
     samples = {name: np.concatenate([each[name] for each in matched]) for name in matched[0]}
     return ParameterBootstrap(replicates, failures, method, level, mixture, samples)
-
-
-def _entries(mixture: Mixture, name: str) -> dict[tuple[int, ...], str]:
-    """The distinct entries of one component's parameter, and their labels."""
-    shape, names = mixture.parameters[name].shape[1:], mixture.names
-    if not shape:
-        return {(): "weight" if name == "weights" else name}
-    if name in ("coef", "gate"):
-        given = names.covariates if name == "coef" else names.concomitants
-        labels = ["intercept", *(given or map(str, range(shape[0] - 1)))]
-    else:
-        labels = list(names.response or map(str, range(shape[0])))
-    return {
-        at: f"{name}[{', '.join(labels[i] for i in at)}]"
-        for at in np.ndindex(shape)
-        if at[0] <= at[-1]
-    }
-
-
-def _to_precision(value: float, error: float) -> str:
-    """With the decimals that show two digits of its standard error, if that is of a plain size."""
-    if not 1e-11 < error < 1e11:
-        return f"{value:.6g}"
-    return f"{value:.{max(1 - math.floor(math.log10(error)), 0)}f}"

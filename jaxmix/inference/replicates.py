@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from jaxmix.checks import require_choice, require_count
-from jaxmix.host.batching import progress_bar
+from jaxmix.host.batching import fit_all, progress_bar
 from jaxmix.host.resident import Recipe, batch_size, fit_replicates
 from jaxmix.inference.samplers import observed, resampler, simulator
 from jaxmix.results import Fit, display
@@ -54,6 +55,31 @@ def batches(recipe: Recipe, replicates: int, *plans: Plan) -> Iterator[tuple[Fit
             span = range(first, min(first + size, replicates))
             yield tuple(FitTable.of_engine(fit_replicates(recipe, span, plan)) for plan in quiet)
             bar.update(len(span))
+
+
+def pooled(
+    recipes: Sequence[Recipe], replicates: int, plan: Plan
+) -> list[tuple[Float[np.ndarray, "replicates orders"], Int[np.ndarray, "replicates orders"]]]:
+    """The log-likelihoods and statuses of each recipe's replicates. Several recipes share one
+    batch, so give no more of them than `sharing` allows.
+    """
+    if not recipes:
+        return []
+    if len(recipes) == 1:
+        tables = batches(recipes[0], replicates, plan)
+        parts = [(table.solutions.log_likelihood, table.solutions.status) for [table] in tables]
+    else:
+        datasets = [data for recipe in recipes for data in recipe.on_host(range(replicates))]
+        seeds = np.concatenate([recipe.seeds(plan, range(replicates)) for recipe in recipes])
+        found = fit_all(datasets, plan, seeds).solutions
+        parts = [(found.log_likelihood, found.status)]
+    columns = (np.split(np.concatenate(each), len(recipes)) for each in zip(*parts, strict=True))
+    return list(zip(*columns, strict=True))
+
+
+def sharing(cells: int, replicates: int) -> int:
+    """How many data sets of this size have room for all their replicates in one batch."""
+    return max(batch_size(max(cells, 1)) // replicates, 1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -31,10 +31,10 @@ _HOST_BLOCK_CELLS, _MOST_IN_BLOCK = 2**18, 64
 
 def source_of(fit: Fit) -> Source:
     if fit.mixture is None:
-        raise ValueError(f"There is no fit to bootstrap: {fit.status}. {fit.reason}")
+        raise ValueError(f"There is no fit: {fit.status}. {fit.reason}")
     if fit.source is None:
         raise ValueError(
-            "A bootstrap needs the data, and this result does not hold it: a saved result "
+            "That needs the data, and this result does not hold it: a saved result "
             "keeps only the fits. Fit or select on the data again."
         )
     return fit.source
@@ -122,7 +122,7 @@ def _keyed(rows: Data, n: int, one: Any, given: Any, entropy: tuple[int, ...]) -
             : len(replicates)
         ]
 
-    return Recipe(form_of(screen(rows, True).data), n, draw, arguments, on_host)
+    return Recipe(form_of(screen(rows, True).data), n, draw, arguments, on_host, entropy)
 
 
 @functools.cache
@@ -148,7 +148,9 @@ def _histogram(
     def on_host(replicates: range) -> list[Data]:
         return [rows.replace(weight=counts) for counts in arguments(replicates)[1]]
 
-    return Recipe(form_of(screen(rows, True).data), len(rows), _counted, arguments, on_host)
+    return Recipe(
+        form_of(screen(rows, True).data), len(rows), _counted, arguments, on_host, entropy
+    )
 
 
 def _counted(arguments: tuple[Data, Array], count: int) -> Data:

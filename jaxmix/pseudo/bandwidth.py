@@ -1,15 +1,16 @@
-"""The default bandwidth of the kernel estimate."""
+"""The bandwidth of the kernel estimate."""
 
-import math
-from numbers import Real
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxmix.tracing import namespace
+from jaxmix.checks import Positive, require, require_positive
+from jaxmix.tracing import is_traced, namespace
 
 Column = Float[np.ndarray, " n"]
+Bandwidth = float | Callable[[Any], Any] | None
 
 
 def window_bandwidth(ascending: Any, counts: Any) -> Any:
@@ -27,9 +28,15 @@ def window_bandwidth(ascending: Any, counts: Any) -> Any:
 
 
 def check_bandwidth(bandwidth: Any) -> None:
-    is_number = isinstance(bandwidth, Real) and not isinstance(bandwidth, bool)
-    if bandwidth is not None and not (is_number and 0 < bandwidth < math.inf):
-        raise ValueError(
-            "bandwidth must be a positive number in the data's units, or None to choose it from "
-            f"the data, not {bandwidth!r}."
-        )
+    if not callable(bandwidth):
+        wanted = "a positive number in the data's units, a function of n, or None for the default"
+        require("bandwidth", bandwidth, Positive | None, wanted)
+
+
+def bandwidth_at(bandwidth: Bandwidth, n: Any) -> Any:
+    """For a data set of n rows."""
+    if not callable(bandwidth):
+        return bandwidth
+    if not is_traced(value := bandwidth(n)) and not is_traced(n):
+        require_positive(f"bandwidth({n:g})", value)
+    return value

@@ -1,14 +1,16 @@
 """Estimators of univariate Gaussian mixtures that rest on a Gaussian kernel density estimate."""
 
-from typing import Literal
+import dataclasses
+from typing import Any, Literal
 
 import equinox as eqx
+from jax.tree_util import Partial
 
 from jaxmix.bounds import Bounds
 from jaxmix.checks import require_choice
 from jaxmix.families import Family, Gaussian
 from jaxmix.observations import Widths
-from jaxmix.pseudo.bandwidth import check_bandwidth
+from jaxmix.pseudo.bandwidth import Bandwidth, bandwidth_at, check_bandwidth
 from jaxmix.pseudo.models import L2Objective, PseudoObjective, SmoothedObjective
 from jaxmix.search.estimators import Estimator
 from jaxmix.search.problem import Objective
@@ -18,20 +20,31 @@ from jaxmix.solvers.loop import Solver
 MAX_K = 30
 
 
+@dataclasses.dataclass(frozen=True)
+class _Rule:
+    """Equal for one function, so that `jm.core` compiles for it once."""
+
+    bandwidth: Bandwidth
+
+    def __call__(self, n: Any) -> Any:
+        return bandwidth_at(self.bandwidth, n)
+
+
 class KernelEstimator(Estimator):
     """Attributes:
-    bandwidth: the kernel's standard deviation, in the data's units. By default, each data set
-        gets its own: see `default_bandwidth`.
+    bandwidth: the kernel's standard deviation, in the data's units, or a function of the number
+        of rows that gives it. By default, each data set gets its own: see `default_bandwidth`.
     """
 
-    bandwidth: float | None = eqx.field(default=None, static=True)
+    bandwidth: Bandwidth = eqx.field(default=None, static=True)
 
     def __check_init__(self) -> None:
         check_bandwidth(self.bandwidth)
 
     @property
-    def setting(self) -> float | None:
-        return self.bandwidth
+    def setting(self) -> Any:
+        """A function goes as a pytree with no leaves, to be called once n is known."""
+        return Partial(_Rule(self.bandwidth)) if callable(self.bandwidth) else self.bandwidth
 
     @property
     def solver(self) -> Solver:

@@ -110,7 +110,7 @@ class KernelObjective(Objective):
     def setting(self, given: Any, data: Data, units: Units) -> Scalar:
         if given is None:
             return window_bandwidth(data.values[0], data.weight)
-        return given / units.unit[0]
+        return (given(data.weight.sum()) if callable(given) else given) / units.unit[0]
 
     def evaluate(self, theta: Theta, target: Target, gradient: bool) -> Evaluation:
         live = target.under.live

@@ -11,7 +11,13 @@ from jaxmix.families import Gaussian
 from jaxmix.host.inputs import as_dataset
 from jaxmix.mixture import Mixture
 from jaxmix.mixture.evaluation import in_float64
-from jaxmix.pseudo.bandwidth import Column, check_bandwidth, window_bandwidth
+from jaxmix.pseudo.bandwidth import (
+    Bandwidth,
+    Column,
+    bandwidth_at,
+    check_bandwidth,
+    window_bandwidth,
+)
 from jaxmix.pseudo.objectives import gram, normal
 from jaxmix.search.plan import MAX_K
 from jaxmix.solvers.simplex import simplex_qp
@@ -27,7 +33,7 @@ def l2_weights(
     x: Any,
     loc: Any,
     scale: Any,
-    bandwidth: float | None = None,
+    bandwidth: Bandwidth = None,
     *,
     sample_weight: Any = None,
     constrained: bool = True,
@@ -37,7 +43,8 @@ def l2_weights(
     Args:
         x: data, of which f is the Gaussian kernel estimate. Or f itself: the (heights, edges) of
             `np.histogram`, a `Mixture`, anything else with a `cdf` method, or a density function.
-        bandwidth: the kernel's standard deviation; by default, `default_bandwidth(x)`.
+        bandwidth: the kernel's standard deviation, or a function of n that gives it; by default,
+            `default_bandwidth(x)`.
         constrained: if False, the DUDE weights A⁻¹b, which may be negative and need not sum to 1.
     """
     loc, scale = _components(loc, scale)
@@ -45,7 +52,8 @@ def l2_weights(
     require_flag("constrained", constrained)
     if not (callable(x) or hasattr(x, "cdf") or _is_histogram(x)):
         values, counts = _sample(x, sample_weight)
-        b = _of_normals(values, (bandwidth or _chosen(values, counts)) ** 2, counts, loc, scale)
+        width = bandwidth_at(bandwidth, counts.sum()) or _chosen(values, counts)
+        b = _of_normals(values, width**2, counts, loc, scale)
     elif bandwidth is not None or sample_weight is not None:
         raise ValueError("x is already a density, so leave out bandwidth and sample_weight.")
     else:

@@ -53,15 +53,9 @@ class FitTable(NamedTuple):
         def each(value: Callable[[Fit], float], dtype: type) -> np.ndarray:
             return np.array([value(row[k]) for row in rows for k in orders], dtype).reshape(lead)
 
-        parameters = {"weights": np.full((*lead, max(orders)), np.nan)}
-        for index, i in np.ndindex(lead):
-            mixture = rows[index][orders[i]].mixture
-            for name, value in ({} if mixture is None else mixture.parameters).items():
-                if name not in parameters:
-                    parameters[name] = np.full((*lead, max(orders), *value.shape[1:]), np.nan)
-                parameters[name][index, i, : len(value)] = value
+        named = padded([row[k].mixture for row in rows for k in orders], max(orders)).items()
         solutions = Solution(
-            Mixture.unchecked(family, parameters),
+            Mixture.unchecked(family, {name: v.reshape(*lead, *v.shape[1:]) for name, v in named}),
             each(lambda fit: fit.log_likelihood, float),
             each(lambda fit: fit.entropy, float),
             each(lambda fit: fit.status.code, int),
@@ -92,8 +86,19 @@ class FitTable(NamedTuple):
 
     @property
     def evidence(self) -> Evidence:
-        log_likelihoods, entropies = self.solutions.log_likelihood, self.solutions.entropy
-        return Evidence(self.orders, self.n_parameters, self.n, log_likelihoods, entropies)
+        each = self.solutions.log_likelihood, self.solutions.entropy, self.parameters
+        return Evidence(self.orders, self.n_parameters, self.n, *each)
+
+
+def padded(mixtures: Sequence[Mixture | None], max_k: int) -> Named:
+    """Their estimated parameters, each as (mixtures, max_k, ...), with NaN where there is none."""
+    parameters = {"weights": np.full((len(mixtures), max_k), np.nan)}
+    for index, mixture in enumerate(mixtures):
+        for name, value in ({} if mixture is None else mixture.estimated).items():
+            if name not in parameters:
+                parameters[name] = np.full((len(mixtures), max_k, *value.shape[1:]), np.nan)
+            parameters[name][index, : len(value)] = value
+    return parameters
 
 
 def _finished(fitted: Fitted, datasets: Sequence[Any], sets: Int[np.ndarray, " some"]) -> FitTable:

@@ -54,8 +54,5 @@ def load(path: str | os.PathLike[str]) -> Saved:
             f"{path} has format version {document.get('version')!r:.20}, and this release reads "
             f"up to {VERSION}. Upgrade jaxmix."
         )
-    try:
+    with decoding.blaming(path, "Save the model again."):
         return decoding.document(document)
-    except (LookupError, TypeError, ValueError, RecursionError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise ValueError(f"{path} is damaged: {cause:.300}. Save the model again.") from error

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+DRAFTS = ".jaxmix-*.tmp"
+
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
@@ -17,7 +19,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot write {path}: it is a folder or device. Give the name of a file.")
-    draft = target.with_name(f".jaxmix-{secrets.token_hex(8)}.tmp")
+    draft = target.with_name(DRAFTS.replace("*", secrets.token_hex(8)))
     try:
         with draft.open("xb") as file:
             if target.exists():

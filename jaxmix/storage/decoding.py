@@ -1,7 +1,8 @@
 """From the records of any format version to objects, through their checked constructors."""
 
+import contextlib
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -19,11 +20,21 @@ from jaxmix.storage.vocabulary import CRITERIA, FAMILIES, MOMENTS, ROLES, Kind, 
 Rows = list[dict[int, Fit]]
 
 
+@contextlib.contextmanager
+def blaming(path: object, advice: str) -> Iterator[None]:
+    """Whatever fails to be built from a file is that file's fault."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise ValueError(f"{path} is damaged: {cause:.300}. {advice}") from error
+
+
 def document(written: Record) -> Saved:
     require_choice("kind", kind := written.get("kind"), layout.KINDS)
     record: Any = msgspec.convert(written, layout.KINDS[written["kind"]])
     if kind == "mixture":
-        return _mixture(built(record["family"], FAMILIES), record["mixture"])
+        return mixture(built(record["family"], FAMILIES), record["mixture"])
     if kind == "fit":
         return _fit(built(record["family"], FAMILIES), record["fit"])
     if kind == "fits":
@@ -71,12 +82,12 @@ def _tables(orders: list[int], by_family: Mapping[Family, Rows]) -> tuple[FitTab
 def _size(rows: Rows) -> int:
     """The numbers in one component, which must be of one form in all these fits."""
     mixtures = [fit.mixture for row in rows for fit in row.values() if fit.mixture is not None]
-    if len({mixture.widths for mixture in mixtures}) > 1:
+    if len({each.widths for each in mixtures}) > 1:
         raise ValueError("the fits differ in their columns")
     return sum(value[0].size for value in mixtures[0].parameters.values()) if mixtures else 1
 
 
-def _mixture(family: Family, record: Record) -> Mixture:
+def mixture(family: Family, record: Record) -> Mixture:
     given = {name: np.array(value, float) for name, value in record.items() if name != "names"}
     # The constructor would spread a few numbers into matrices, which may be vast.
     shape = np.shape(given.get("loc", ()))
@@ -84,17 +95,17 @@ def _mixture(family: Family, record: Record) -> Mixture:
         raise ValueError("loc does not match scale_matrix")
     names = [record["names"][role] for role in ROLES]
     columns = Columns(*(None if each is None else tuple(each) for each in names))
-    mixture = Mixture(family, **given, names=columns)
-    if any(each and len(each) != width for each, width in zip(names, mixture.widths, strict=True)):
+    found = Mixture(family, **given, names=columns)
+    if any(each and len(each) != width for each, width in zip(names, found.widths, strict=True)):
         raise ValueError("the column names do not match the parameters")
-    return mixture
+    return found
 
 
 def _fit(family: Family, record: Record) -> Fit:
-    mixture = None if record["mixture"] is None else _mixture(family, record["mixture"])
-    if mixture is not None and mixture.k != record["k"]:
+    fitted = None if record["mixture"] is None else mixture(family, record["mixture"])
+    if fitted is not None and fitted.k != record["k"]:
         raise ValueError("k does not match the parameters")
-    if mixture is None and record["log_likelihood"] is not None:
+    if fitted is None and record["log_likelihood"] is not None:
         raise ValueError("a log-likelihood has no mixture")
     numbers = {
         name: math.nan if record[name] is None else record[name]
@@ -102,7 +113,7 @@ def _fit(family: Family, record: Record) -> Fit:
     }
     on_bounds = record.get("on_bounds", {})  # Version 1 has none.
     converted = {
-        "mixture": mixture,
+        "mixture": fitted,
         "atoms": tuple(map(_atom, record["atoms"])),
         "outliers": tuple(record["outliers"]),
         "on_bounds": {name: tuple(held) for name, held in on_bounds.items()},

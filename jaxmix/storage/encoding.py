@@ -67,8 +67,7 @@ def _family(family: Family) -> Record:
 
 
 def _criterion(criterion: Criterion) -> Record:
-    record = described(criterion, CRITERIA)
-    if record is None or any(map(callable, record.values())):
+    if (record := described(criterion, CRITERIA)) is None:
         raise TypeError(
             f"Cannot save the criterion {criterion}: it includes code, and a model file holds "
             "none. Save result.best, or result.choose(jm.BIC()), which keeps every fit."
@@ -77,10 +76,11 @@ def _criterion(criterion: Criterion) -> Record:
 
 
 def described(value: Any, kinds: Mapping[str, Kind]) -> Record | None:
+    """None if it is, or includes, a user's code."""
     for name, kind in kinds.items():
         if type(value) is kind.build:
             settings = {key: np.asarray(getattr(value, key)).tolist() for key in kind.settings}
-            return {"name": name} | settings
+            return None if any(map(callable, settings.values())) else {"name": name} | settings
     return None
 
 

@@ -3,26 +3,35 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Int, PRNGKeyArray
 
 from jaxmix import api
 from jaxmix.checks import require_count
 from jaxmix.search.estimators import EM, Estimator
 from jaxmix.search.plan import Plan
 from jaxmix.seeds import Seed, as_entropy, as_key
+from jaxmix.studies.markov import HiddenMarkov
 from jaxmix.studies.schema import plain
 from jaxmix.studies.truths import ROLES, Scenario, Source
 from jaxmix.tables import MAX_CELLS
 
 MAX_REPLICATES = 10**8
 MAX_GRID_CELLS = 10_000
+MAX_FITTED_CELLS = 100_000
+MAX_RESULT_BYTES = 2**34
 
 
 class Cell(NamedTuple):
-    """One truth, fitted one way at one sample size."""
+    """One truth, fitted one way at one sample size.
+
+    Attributes:
+        shapes: those of one component's estimated parameters.
+        draws: if the cell was read from a folder, the fingerprint that its source must have.
+    """
 
     scenario: str
     estimator: str
@@ -30,10 +39,17 @@ class Cell(NamedTuple):
     source: Source
     plan: Plan
     widths: tuple[int, ...]
+    shapes: Mapping[str, tuple[int, ...]]
+    n_parameters: Int[np.ndarray, " orders"]
+    draws: str | None = None
 
     @property
     def labels(self) -> dict[str, Any]:
         return {"scenario": self.scenario, "estimator": self.estimator, "n": self.n}
+
+    @property
+    def all_labels(self) -> dict[str, Any]:
+        return self.labels | {"family": repr(self.plan.family)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,11 +71,10 @@ class Design:
                 f"A study takes 1 to {MAX_GRID_CELLS:,} pairs of a truth and an n; this one has "
                 f"{len(grid):,} truths and {len(sizes):,} values of n."
             )
-        cells = [
-            cell
-            for name, each in grid.items()
-            for cell in _cells(name, each, sizes, seed, _with_orders(options))
-        ]
+        cells: list[Cell] = []
+        for name, each in grid.items():
+            room = MAX_FITTED_CELLS - len(cells)
+            cells += _cells(name, each, sizes, seed, _with_orders(options), room)
         return cls(tuple(cells), seed)
 
     @property
@@ -73,9 +88,21 @@ class Design:
             cell.labels
             | {"truth": plain(cell.source.mixture), "draws": fingerprint(cell.source, cell.n)}
             | {"fit": plain(cell.plan)}
+            | _particulars(cell)
             for cell in self.cells
         ]
         return {"seed": list(as_entropy(self.seed)), "cells": cells}
+
+
+def _particulars(cell: Cell) -> dict[str, Any]:
+    """What else draws the data again, and a value that a function's code would not tell."""
+    laws = {role: law for role, law in cell.source.tables.items() if not callable(law)}
+    chain, rule = cell.source.truth, cell.plan.estimator.setting
+    return plain(
+        laws
+        | {"transition": chain.transition if isinstance(chain, HiddenMarkov) else None}
+        | {"setting": rule(cell.n) if callable(rule) else None}
+    )
 
 
 def by_name(what: str, given: Any) -> dict[str, Any]:
@@ -101,11 +128,11 @@ def by_name(what: str, given: Any) -> dict[str, Any]:
 def _label(value: Any) -> str:
     """A criterion prints as its call. An estimator's repr would list every default too."""
     if not isinstance(value, Estimator):
-        return str(value)
+        return getattr(value, "__name__", str(value))
     settings = [
-        f"{field.name}={setting!r}"
+        f"{field.name}={getattr(setting, '__name__', repr(setting))}"
         for field in dataclasses.fields(value)
-        if isinstance(setting := getattr(value, field.name), str | int | float)
+        if isinstance(setting := getattr(value, field.name), str | int | float | FunctionType)
         and setting != field.default
     ]
     return f"{type(value).__name__}({', '.join(settings)})"
@@ -124,7 +151,7 @@ def _with_orders(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _cells(
-    name: str, truth: Any, sizes: Sequence[int], seed: Seed, shared: Mapping[str, Any]
+    name: str, truth: Any, sizes: Sequence[int], seed: Seed, shared: Mapping[str, Any], room: int
 ) -> list[Cell]:
     scenario = truth if isinstance(truth, Scenario) else Scenario(truth)
     options: dict[str, Any] = {
@@ -138,12 +165,29 @@ def _cells(
     if source.mixture is not None and "init" not in options:
         options.setdefault("family", source.mixture.family)
     orders = options.pop("min_k", 1), options.pop("max_k", 9)
+    estimators, families = (
+        by_name("estimator", options.pop("estimator", EM())),
+        options.get("family"),
+    )
+    if (
+        len(sizes) * len(estimators) * (len(families) if isinstance(families, list | tuple) else 1)
+        > room
+    ):
+        raise ValueError(
+            f"A study takes at most {MAX_FITTED_CELLS:,} combinations of a truth, an n, an "
+            "estimator and a family. Split it."
+        )
     plans = [
         (label, plan)
-        for label, estimator in by_name("estimator", options.pop("estimator", EM())).items()
+        for label, estimator in estimators.items()
         for plan in api.plans(*orders, options | {"estimator": estimator, "progress": False})
     ]
     widths = source.widths(seed, sizes[0])
-    for _, plan in plans:
-        plan.model(widths)
-    return [Cell(name, label, n, source, plan, widths) for label, plan in plans for n in sizes]
+    require_count(f"With {sum(widths)} columns, each n", sizes[-1], 1, MAX_CELLS // sum(widths))
+    cells = []
+    for label, plan in plans:
+        form = widths, plan.parameter_shapes(widths), plan.n_parameters(widths)
+        cells += [Cell(name, label, n, source, plan, *form) for n in sizes]
+        for n in sizes if callable(plan.estimator.setting) else ():
+            plan.estimator.setting(n)  # type: ignore[misc, operator]  # Refuses a bad value now.
+    return cells

@@ -1,113 +1,146 @@
-"""A study on disk: `design.json`, and a Parquet file in `fits/` for each finished chunk."""
+"""One run's use of a study's folder, which other runs may be using too.
 
-import hashlib
-import json
+Reading takes no lock, so a finished study opens from a read-only disk. Every change is made under
+one, after a look at what the others have stored, and so no replicate is stored twice.
+"""
+
+import contextlib
 import os
-import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jaxmix.storage.atomic import replacing
-from jaxmix.studies import records
+import numpy as np
+from jaxtyping import Bool
+
+from jaxmix.storage.atomic import DRAFTS
+from jaxmix.studies import chunks, recognition, records
+from jaxmix.studies.chunks import Chunk
 from jaxmix.studies.design import Design
+from jaxmix.studies.manifest import ADVICE, Manifest, different_study
 from jaxmix.studies.records import Records
-from jaxmix.studies.schema import FORMAT
 
-_CHUNK = re.compile(r"cell(\d+)-from(\d+)-([0-9a-f]+)\.parquet")
-_ADVICE = "Nothing was changed. Choose another folder, or delete this one to start again."
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Keep = Callable[[int, int, Records], None]
+"""Takes a cell's position in the design, a first replicate, and the records from that one on."""
 
 
 class Folder:
-    """Opening one claims it for a design, or refuses if it holds another."""
+    """Opening one changes nothing. It refuses a design that contradicts what it holds."""
 
-    def __init__(self, path: str | os.PathLike[str], design: Design) -> None:
-        self.path, self.cells = Path(path), design.cells
-        self.fits = self.path / "fits"
+    def __init__(
+        self, path: str | os.PathLike[str], design: Design, replicates: int, keep: Keep
+    ) -> None:
+        from filelock import FileLock
+
+        self.path, self.design, self.replicates, self.keep = Path(path), design, replicates, keep
+        self.fits, self.lock = self.path / "fits", FileLock(self.path / ".lock")
+        self.description = design.description()
         self.columns = records.parameter_columns(design.cells)
-        description = FORMAT | design.description()
-        if (manifest := self.path / "design.json").exists():
-            self._require_same(manifest, description)
-        elif any(self.fits.glob("*")):
-            raise ValueError(f"{self.fits} has files, but {manifest} is missing. {_ADVICE}")
-        else:
-            self.path.mkdir(parents=True, exist_ok=True)
-            write(manifest, json.dumps(description, indent=1).encode())
-        # Of the stored values: equal designs can be spelled differently, as 5 and 5.0 are.
-        self.signature = json.dumps(json.loads(manifest.read_bytes())).encode()
-        self.fits.mkdir(exist_ok=True)
+        self.known: set[str] = set()
+        self.held: list[list[range]] = [[] for _ in design.cells]
+        self.manifest = Manifest(self.description["seed"])
+        self.numbers: list[int | None] = [None] * len(design.cells)
+        self._indices: Mapping[int, int] = {}
+        self._open()
 
-    def read(self, replicates: int) -> Iterator[tuple[int, int, Records]]:
-        """Each sound chunk's cell, first replicate and records. Damaged chunks are removed."""
-        import pyarrow as pa
-        import pyarrow.parquet as pq
+    def catch_up(self) -> None:
+        """Keep the chunks that this run has not seen yet."""
+        if any(self.fits.glob(DRAFTS)):
+            with self.lock:  # No run is writing now, so these are of one that was killed.
+                for draft in self.fits.glob(DRAFTS):
+                    draft.unlink()
+        for chunk in chunks.listed(self.fits, self._indices, self.known):
+            if chunk.first < self.replicates and chunk.path.name not in self.known:
+                with contextlib.suppress(FileNotFoundError):  # Another run has just removed it.
+                    self._take(chunk)
 
-        for leftover in self.fits.glob(".jaxmix-*.tmp"):  # Of a run that was killed.
-            leftover.unlink(missing_ok=True)
-        for file in sorted(self.fits.iterdir()):
-            if not (match := _CHUNK.fullmatch(file.name)) or int(match[2]) >= replicates:
-                continue
-            index, first = int(match[1]), int(match[2])
-            try:
-                content = file.read_bytes()
-            except FileNotFoundError:
-                continue  # Another process of this study has just found it damaged.
-            if file.name != self._name(index, first, content):
-                warnings.warn(f"{file} is damaged; its fits will be made again.", stacklevel=2)
-                file.unlink(missing_ok=True)
-                continue
-            table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
-            yield index, first, records.from_table(self.cells[index], table)[: replicates - first]
+    def claim(self, **shown: Any) -> None:
+        """Enter the design's new cells, before any of their fits are added."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self.lock:
+            self._open()
+            pairs = zip(self.description["cells"], self.numbers, strict=True)
+            manifest = self.manifest.with_cells([c for c, at in pairs if at is None], **shown)
+            chunks.write(self.path / "design.json", manifest.content())
+            self._adopt(manifest)
+            self.fits.mkdir(exist_ok=True)
+            cell = self.design.cells[0]
+            one = records.to_table(cell, np.zeros(1, records.dtype(cell)), 0, self.columns)
+            chunks.declare_columns(self.fits, one.schema)
 
-    def write(self, index: int, first: int, chunk: Records) -> None:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
+    def add(self, index: int, first: int, finished: Records) -> None:
+        """Store those of these replicates that no other run has stored meanwhile."""
+        table = records.to_table(self.design.cells[index], finished, first, self.columns)
+        with self.lock:
+            self.catch_up()
+            self._store(index, range(first, first + len(finished)), table)
 
-        stream = pa.BufferOutputStream()
-        pq.write_table(records.to_table(self.cells[index], chunk, first, self.columns), stream)
-        content = stream.getvalue().to_pybytes()
-        write(self.fits / self._name(index, first, content), content)
+    def _open(self) -> None:
+        # In this order, because a run that is just starting writes its manifest first.
+        has_fits, path = any(self.fits.glob("*")), self.path / "design.json"
+        if not path.exists():
+            if has_fits:
+                raise ValueError(f"{self.fits} has files, but {path} is missing. {ADVICE}")
+        elif (manifest := Manifest.read(path)) != self.manifest:
+            self._adopt(manifest)
+            for name in recognition.redrawn(self.design, self.description, manifest, self.fits):
+                truth = f"the truth {name!r}" if name else "its truth"
+                raise different_study(self.path, f"the draws of {truth} were not these")
 
-    def _name(self, index: int, first: int, content: bytes) -> str:
-        """The checksum covers the design and the chunk's place too, so a stray file cannot pass."""
-        place = f"cell{index:04}-from{first:09}"
-        checksum = hashlib.sha256(self.signature + place.encode() + content).hexdigest()
-        return f"{place}-{checksum[:16]}.parquet"
+    def _adopt(self, manifest: Manifest) -> None:
+        self.manifest, self.numbers = manifest, manifest.numbers(self.description, self.path)
+        self._indices = {at: index for index, at in enumerate(self.numbers) if at is not None}
 
-    def _require_same(self, manifest: Path, description: dict[str, Any]) -> None:
-        try:
-            stored = json.loads(manifest.read_bytes())
-            written_as = {name: stored[name] for name in FORMAT}
-        except (ValueError, TypeError, KeyError):
-            raise ValueError(f"{manifest} is damaged, or is not a study's. {_ADVICE}") from None
-        if written_as != FORMAT:
-            raise ValueError(f"{manifest} is {written_as}; this jaxmix reads {FORMAT}. {_ADVICE}")
-        if stored != description:
-            difference = _difference(stored, description, "design")
-            raise ValueError(f"{self.path} holds a different study: {difference}. {_ADVICE}")
+    def _take(self, chunk: Chunk) -> None:
+        index, table = self._indices[chunk.cell], chunk.read(self.manifest)
+        if table is None:
+            with self.lock:
+                (aside := self.path / "damaged").mkdir(exist_ok=True)
+                chunk.path.replace(aside / chunk.path.name)
+            message = f"{chunk.path} is damaged; it is moved to {aside}, and will be made again."
+            warnings.warn(message, stacklevel=2)
+            return
+        found = records.from_table(self.design.cells[index], table)
+        span = range(chunk.first, chunk.first + len(found))
+        if (parts := self._lacking(index, span)) == [span]:
+            self._hold(index, span, chunk.path.name)
+        else:  # Chunks overlap where folders were merged, or were written with no lock.
+            with self.lock:
+                chunk.path.stat()  # Raises if another run has already mended it.
+                self._store(index, span, table)
+                chunk.path.unlink()
+        for part in parts:
+            wanted = range(part.start, max(part.start, min(part.stop, self.replicates)))
+            self.keep(index, wanted.start, found[wanted.start - span.start :][: len(wanted)])
+
+    def _store(self, index: int, span: range, table: "pa.Table") -> None:
+        number, orders = self.numbers[index], len(table) // len(span)
+        assert number is not None
+        for part in self._lacking(index, span):
+            rows = table.slice((part.start - span.start) * orders, len(part) * orders)
+            self._hold(
+                index, part, chunks.store(self.fits, self.manifest, number, part.start, rows)
+            )
+
+    def _hold(self, index: int, span: range, name: str) -> None:
+        self.known.add(name)
+        held = self.held[index]
+        joins = held and held[-1].stop == span.start
+        held.append(range(held.pop().start if joins else span.start, span.stop))
+
+    def _lacking(self, index: int, span: range) -> list[range]:
+        wanted = np.ones(len(span), bool)
+        for held in self.held[index]:
+            wanted[max(held.start - span.start, 0) : max(held.stop - span.start, 0)] = False
+        return list(spans(wanted, len(span), span.start))
 
 
-def write(path: Path, content: bytes) -> None:
-    try:
-        with replacing(path) as file:
-            file.write(content)
-    except OSError as error:
-        raise OSError(
-            f"Could not write {path}: {error.strerror or error}. Finished chunks are kept: put "
-            "that right, and run the study again to resume."
-        ) from error
-
-
-def _difference(stored: Any, wanted: Any, place: str) -> str:
-    """Where two unequal JSON values first differ."""
-    if isinstance(stored, dict) and isinstance(wanted, dict):
-        for name in stored | wanted:
-            if stored.get(name) != wanted.get(name):
-                return _difference(stored.get(name), wanted.get(name), f"{place}.{name}")
-    if isinstance(stored, list) and isinstance(wanted, list) and place.endswith("cells"):
-        for i, pair in enumerate(zip(stored, wanted, strict=False)):
-            if pair[0] != pair[1]:
-                return _difference(*pair, f"{place}[{i}]")
-        return f"it has {len(stored)} pairings of a truth, a fit and an n, not {len(wanted)}"
-    return f"its {place} is {stored!r:.80}, not {wanted!r:.80}"
+def spans(wanted: Bool[np.ndarray, " replicates"], size: int, offset: int = 0) -> Iterator[range]:
+    """Each run of wanted replicates, counted from `offset`, cut into ranges of at most `size`."""
+    edges = offset + np.flatnonzero(np.diff(wanted, prepend=False, append=False))
+    for start, stop in edges.reshape(-1, 2).tolist():
+        yield from (range(first, min(first + size, stop)) for first in range(start, stop, size))

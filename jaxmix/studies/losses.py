@@ -1,20 +1,22 @@
 """How far each fit is from the truth. Losses come from the stored parameters, with no refit."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Bool, Float, PRNGKeyArray
 
+from jaxmix.checks import require
 from jaxmix.families import CustomFamily, Elliptical, StudentT
 from jaxmix.mixture import Mixture
 from jaxmix.mixture.evaluation import in_float64
 from jaxmix.observations import Columns
 from jaxmix.seeds import as_entropy
 from jaxmix.studies import records
-from jaxmix.studies.design import Cell
+from jaxmix.studies.design import Cell, by_name
 from jaxmix.studies.records import Records
 
 DIVERGENCES = ("hellinger2", "kl")
@@ -22,6 +24,9 @@ DISTANCES = ("hausdorff", "weight_error")
 LOSSES = DIVERGENCES + DISTANCES
 
 PerFit = Float[np.ndarray, "replicates orders"]
+Wanted = Bool[np.ndarray, "replicates orders"]
+Loss = str | Callable[[Mixture, Mixture | None], float]
+Losses = Loss | Sequence[Loss] | Mapping[str, Loss]
 Parameters = dict[str, np.ndarray]
 
 _BLOCK_FITS = 256
@@ -40,14 +45,60 @@ class Rule(NamedTuple):
     log_fit: Float[np.ndarray, "fits nodes"]
 
 
-def checked_losses(given: Any, cells: Sequence[Cell]) -> tuple[str, ...]:
-    names = tuple(given) if isinstance(given, list | tuple | set) else (given,)
-    for name in names:
-        if name not in LOSSES:
-            raise ValueError(f"No loss is named {name!r}; choose from {LOSSES}.")
+def named_losses(given: Losses) -> dict[str, Loss]:
+    if isinstance(given, list | tuple | set):
+        given = [*{repr(loss): loss for loss in given}.values()]
+    return {} if given in ([], {}) else by_name("loss", given)
+
+
+def checked_losses(given: Losses, cells: Sequence[Cell]) -> dict[str, Loss]:
+    named = named_losses(given)
+    taken = {*records.COLUMNS, *records.parameter_columns(cells)}
+    for name, loss in named.items():
+        if name in taken or (name in LOSSES and loss != name):
+            raise ValueError(f"A loss of your own cannot be called {name}: that name is taken.")
+        if callable(loss):
+            continue
+        if not isinstance(loss, str) or loss not in LOSSES:
+            raise ValueError(
+                f"No loss is named {loss!r:.80}; choose from {LOSSES}, or give a function of "
+                "(fitted mixture, true mixture)."
+            )
         for cell in cells:
-            _require_measurable(name, cell)
-    return names
+            _require_measurable(loss, cell)
+    return named
+
+
+def is_measurable(name: str, cells: Sequence[Cell]) -> bool:
+    try:
+        return bool(checked_losses(name, cells))
+    except (ValueError, TypeError):
+        return False
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Measured:
+    """One cell's losses, each worked out once. A user's own is called only for the fits wanted."""
+
+    cell: Cell
+    fits: Records
+    key: PRNGKeyArray
+    known: dict[Hashable, tuple[PerFit, Wanted]] = dataclasses.field(default_factory=dict)
+
+    def __call__(self, loss: Loss, wanted: Wanted | bool = True) -> PerFit:
+        has_fit = ~np.isnan(self.fits["log_likelihood"])
+        if isinstance(loss, str):
+            if loss not in self.known:
+                for name, values in measure(loss, self.cell, self.fits, self.key).items():
+                    self.known[name] = values, has_fit
+            return self.known[loss][0]
+        blank = np.full(has_fit.shape, np.nan), np.zeros_like(has_fit)
+        values, is_known = self.known.setdefault(loss, blank)
+        for i, order in np.argwhere(wanted & has_fit & ~is_known).tolist():
+            fit = records.mixture(self.cell, self.fits, i, self.cell.plan.min_k + order)
+            require("A loss", value := loss(fit, self.cell.source.mixture), float, "one number")
+            values[i, order], is_known[i, order] = value, True
+        return values
 
 
 def measure(name: str, cell: Cell, fits: Records, key: PRNGKeyArray) -> dict[str, PerFit]:
@@ -70,7 +121,7 @@ def measure(name: str, cell: Cell, fits: Records, key: PRNGKeyArray) -> dict[str
 def compared_parameters(cell: Cell) -> list[str]:
     """Those that place a component, in both the truth and the fits."""
     truth = cell.source.mixture.parameters if cell.source.mixture else {}
-    shared = truth.keys() & cell.plan.parameter_shapes(cell.widths).keys()
+    shared = truth.keys() & cell.shapes.keys()
     ignored = {"weights", "gate"} | ({"df"} if isinstance(cell.plan.family, StudentT) else set())
     return [name for name in truth if name in shared - ignored]
 
@@ -102,7 +153,8 @@ def _require_measurable(name: str, cell: Cell) -> None:
 
 def _filled(cell: Cell, block: Records) -> Parameters:
     """Each fit as a mixture of max_k components, of which the spare ones have no weight."""
-    parameters, live = records.padded(cell, block), records.live(cell)
+    parameters = {name: records.padded(cell, block, name) for name in cell.shapes}
+    live = records.live(cell)
     parameters["weights"] *= live
     if "gate" in parameters:
         parameters["gate"][:, ~live, 0] = -np.inf

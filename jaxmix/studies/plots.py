@@ -70,7 +70,8 @@ def risk(table: pd.DataFrame) -> Figure:
                 fillstyle="none",  # So that curves which coincide can all be seen.
                 linewidth=1,
             )
-        axes.set(xscale="log", yscale="log", xlabel="n", ylabel=_LOSS_TITLES.get(loss, loss))
+        axes.set(xscale="log", yscale="log", xlabel="n")
+        axes.set_ylabel(_LOSS_TITLES.get(loss, loss), parse_math=False)
         axes.set_title(scenario, fontsize="medium", parse_math=False)
         axes.label_outer()
     if lines:

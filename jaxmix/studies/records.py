@@ -1,14 +1,17 @@
 """A cell's results, as one NumPy record for each replicate, and as the table that is stored."""
 
+import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
+from jaxmix import __version__
 from jaxmix.checks import require_count
 from jaxmix.criteria import Evidence
+from jaxmix.mixture import Mixture
 from jaxmix.search.solution import Solution, Status
 from jaxmix.studies.design import Cell
 
@@ -18,28 +21,53 @@ if TYPE_CHECKING:
 Records = Shaped[np.ndarray, " replicates"]
 
 STATUSES = np.array([status.value for status in Status])
+COLUMNS = (
+    *("scenario", "estimator", "n", "family", "replicate", "k", "status", "log_likelihood"),
+    *("entropy", "n_parameters", "n_fitted", "version"),
+)
 _PREFIX = "param_"
 
 
 def dtype(cell: Cell) -> np.dtype:
     """The components of all the orders lie end to end, so no space goes to padding."""
     orders = cell.plan.orders
-    shapes = cell.plan.parameter_shapes(cell.widths)
     return np.dtype(
         [
             ("n_fitted", float),
             ("log_likelihood", float, orders.shape),
             ("entropy", float, orders.shape),
             ("status", np.int8, orders.shape),
-            ("parameters", [(name, float, (orders.sum(), *s)) for name, s in shapes.items()]),
+            ("parameters", [(name, float, (orders.sum(), *s)) for name, s in cell.shapes.items()]),
+            ("version", "S16"),
         ],
         align=True,
     )
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Parameters(Mapping[str, np.ndarray]):
+    """Padded only on request, since few criteria look at them."""
+
+    cell: Cell
+    records: Records
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.cell.shapes:
+            raise KeyError(name)
+        values = padded(self.cell, self.records, name)
+        values[:, ~live(self.cell)] = np.nan
+        return values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.cell.shapes)
+
+    def __len__(self) -> int:
+        return len(self.cell.shapes)
+
+
 def of_solutions(cell: Cell, found: Solution) -> Records:
     records = np.zeros(len(found.n), dtype(cell))
-    records["n_fitted"] = found.n[:, 0]
+    records["n_fitted"], records["version"] = found.n[:, 0], __version__
     for name in "log_likelihood", "entropy", "status":
         records[name] = getattr(found, name)
     for name, value in found.mixture.estimated.items():
@@ -48,30 +76,33 @@ def of_solutions(cell: Cell, found: Solution) -> Records:
 
 
 def evidence(cell: Cell, records: Records) -> Evidence:
-    sizes = cell.plan.n_parameters(cell.widths)
     columns = (records[name] for name in ("n_fitted", "log_likelihood", "entropy"))
-    return Evidence(cell.plan.orders, sizes, *columns)
+    return Evidence(cell.plan.orders, cell.n_parameters, *columns, _Parameters(cell, records))
 
 
 def live(cell: Cell) -> Bool[np.ndarray, "orders max_k"]:
     return np.arange(cell.plan.max_k) < cell.plan.orders[:, None]
 
 
-def padded(cell: Cell, records: Records) -> dict[str, np.ndarray]:
-    """Each parameter as (replicates, orders, max_k, ...). An order's last component fills it."""
-    places = live(cell).cumsum().reshape(live(cell).shape) - 1
-    return {name: records["parameters"][name][:, places] for name in _names(records)}
+def padded(cell: Cell, records: Records, name: str) -> np.ndarray:
+    """A parameter as (replicates, orders, max_k, ...). An order's last component fills it."""
+    return records["parameters"][name][:, live(cell).cumsum().reshape(live(cell).shape) - 1]
+
+
+def mixture(cell: Cell, records: Records, i: int, k: int) -> Mixture:
+    named = of_order(cell, records[i : i + 1], k)
+    return Mixture.unchecked(cell.plan.family, {name: v[0].copy() for name, v in named.items()})
 
 
 def of_order(cell: Cell, records: Records, k: int) -> dict[str, np.ndarray]:
     require_count("k", k, cell.plan.min_k, cell.plan.max_k)
     first = sum(range(cell.plan.min_k, k))
-    return {name: records["parameters"][name][:, first : first + k] for name in _names(records)}
+    return {name: records["parameters"][name][:, first : first + k] for name in cell.shapes}
 
 
 def parameter_columns(cells: Sequence[Cell]) -> list[str]:
     """Those of all the cells, because pandas takes a folder's columns from its first file."""
-    return [*{_PREFIX + name: None for c in cells for name in c.plan.parameter_shapes(c.widths)}]
+    return [*{_PREFIX + name: None for c in cells for name in c.shapes}]
 
 
 def to_table(cell: Cell, records: Records, first: int, columns: Sequence[str]) -> "pa.Table":
@@ -79,19 +110,21 @@ def to_table(cell: Cell, records: Records, first: int, columns: Sequence[str]) -
     import pyarrow as pa
 
     k = np.tile(cell.plan.orders, len(records))
-    labels = cell.labels | {"family": repr(cell.plan.family)}
-    table: dict[str, Any] = {name: pa.repeat(label, len(k)) for name, label in labels.items()}
+    table: dict[str, Any] = {
+        name: pa.repeat(label, len(k)) for name, label in cell.all_labels.items()
+    }
     table |= {
         "replicate": np.arange(first, first + len(records)).repeat(len(cell.plan.orders)),
         "k": k,
         "status": STATUSES[records["status"].ravel()],
         "log_likelihood": records["log_likelihood"].ravel(),
         "entropy": records["entropy"].ravel(),
-        "n_parameters": np.tile(cell.plan.n_parameters(cell.widths), len(records)),
+        "n_parameters": np.tile(cell.n_parameters, len(records)),
         "n_fitted": records["n_fitted"].repeat(len(cell.plan.orders)),
+        "version": pa.array(records["version"].astype(str).repeat(len(cell.plan.orders))),
     }
     table |= dict.fromkeys(columns, pa.nulls(len(k), pa.large_list(pa.float64())))
-    for name in _names(records):
+    for name in cell.shapes:
         values = records["parameters"][name]
         ends = np.append(0, k.cumsum()) * math.prod(values.shape[2:])
         table[_PREFIX + name] = pa.LargeListArray.from_arrays(ends, values.ravel())
@@ -100,6 +133,8 @@ def to_table(cell: Cell, records: Records, first: int, columns: Sequence[str]) -
 
 def from_table(cell: Cell, table: "pa.Table") -> Records:
     records = np.zeros(len(table) // len(cell.plan.orders), dtype(cell))
+    # A chunk is fitted by one version, and the first of them did not say so.
+    records["version"] = table["version"][0].as_py() if "version" in table.schema.names else "0.1.0"
     columns: Mapping[str, np.ndarray] = {
         "n_fitted": table["n_fitted"].to_numpy()[:: len(cell.plan.orders)],
         "log_likelihood": table["log_likelihood"].to_numpy(),
@@ -108,15 +143,24 @@ def from_table(cell: Cell, table: "pa.Table") -> Records:
     }
     for name, values in columns.items():
         records[name] = values.reshape(records[name].shape)
-    for name in _names(records):
+    for name in cell.shapes:
         values = table[_PREFIX + name].combine_chunks().flatten().to_numpy()
         records["parameters"][name] = values.reshape(records["parameters"][name].shape)
     return records
 
 
-def _names(records: Records) -> tuple[str, ...]:
-    return records.dtype["parameters"].names or ()
+def sizes_in(table: "pa.Table") -> dict[str, int]:
+    """The numbers that one component has of each parameter."""
+    [row] = table[:1].to_pylist()
+    return {
+        name.removeprefix(_PREFIX): len(values) // row["k"]
+        for name, values in row.items()
+        if name.startswith(_PREFIX) and values is not None
+    }
 
 
 def _codes(statuses: Shaped[np.ndarray, "*fits"]) -> Int[np.ndarray, "*fits"]:
-    return (statuses[..., None] == STATUSES).argmax(-1)
+    is_named = statuses[..., None] == STATUSES
+    if not is_named.any(-1).all():
+        raise ValueError("a status is unknown")
+    return is_named.argmax(-1)

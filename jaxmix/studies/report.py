@@ -2,18 +2,20 @@
 
 import dataclasses
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxmix.results.display import Displayed, Sections
-from jaxmix.studies import summaries
-from jaxmix.studies.folder import write
+from jaxmix.storage.markup import to_latex, to_markdown
+from jaxmix.studies.chunks import write
 from jaxmix.studies.results import Study
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+_MARKUPS = {"tex": to_latex, "md": to_markdown}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -25,20 +27,21 @@ class Report(Displayed):
 
     @classmethod
     def of(cls, study: Study) -> "Report":
-        tables = {"table": study.table()} | ({"risk": study.risk()} if study.losses else {})
-        return cls(study, [], tables, study.plot)
+        return cls(study, [], study._summary(), study.plot)
 
-    def save(self, folder: Path) -> list[Path]:
-        """Write each table as NAME.csv, and the counts of statuses too."""
+    def save(self, folder: Path, endings: Collection[str] = ()) -> list[Path]:
+        """Write each table, and the counts of statuses, as NAME.csv and with any other ending."""
         from jaxmix.storage.sheets import write_text
 
-        tables = {**self.tables, "statuses": self.study.statuses()}
-        paths = [folder / f"{name}.csv" for name in tables]
-        for path, table in zip(paths, tables.values(), strict=True):
-            content = io.BytesIO()
-            write_text(table, content)
-            write(path, content.getvalue())
-        return paths
+        files = {}
+        for name, table in {**self.tables, "statuses": self.study.statuses()}.items():
+            write_text(table, content := io.BytesIO())
+            files[folder / f"{name}.csv"] = content.getvalue()
+            for ending in endings:
+                files[folder / f"{name}.{ending}"] = f"{_MARKUPS[ending](table)}\n".encode()
+        for path, text in files.items():
+            write(path, text)
+        return list(files)
 
     def save_plot(self, path: Path) -> None:
         picture = io.BytesIO()
@@ -48,4 +51,4 @@ class Report(Displayed):
     def _sections(self) -> Sections:
         if not self.sections:
             return self.study._sections()
-        return self.sections + summaries.troubles(self.study.statuses())
+        return self.sections + self.study._remarks()

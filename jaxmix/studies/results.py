@@ -1,6 +1,7 @@
 """A finished study: every replicate's fits, and the tables that are made from them."""
 
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,20 +9,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Int
 
-from jaxmix.checks import require_count
+from jaxmix.checks import require_count, require_known
 from jaxmix.criteria import Criterion, Evidence, as_criterion, chosen_orders
 from jaxmix.families import Family
 from jaxmix.results.display import Displayed, Sections
 from jaxmix.search import pruning
 from jaxmix.search.solution import Status
-from jaxmix.studies import records, summaries
+from jaxmix.seeds import as_int
+from jaxmix.studies import absent, recognition, records, summaries
 from jaxmix.studies.design import Cell, Design, by_name
-from jaxmix.studies.losses import LOSSES, PerFit, checked_losses, measure
+from jaxmix.studies.losses import LOSSES, Loss, Losses, Measured, checked_losses, named_losses
 from jaxmix.studies.records import Records
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+    from jaxmix.studies.lrt import StudyTests
 
 Criteria = Criterion | Sequence[Criterion] | Mapping[str, Criterion]
 Choices = Int[np.ndarray, " replicates"]
@@ -44,12 +48,25 @@ class Study(Displayed):
     records: tuple[Records, ...]
     """For each of the design's cells."""
     criteria: dict[str, Criterion]
-    losses: tuple[str, ...] = ()
-    _losses: dict[int, dict[str, PerFit]] = dataclasses.field(default_factory=dict)
+    losses: dict[str, Loss] = dataclasses.field(default_factory=dict)
+    _measured: dict[int, Measured] = dataclasses.field(default_factory=dict)
 
     @property
     def replicates(self) -> int:
-        return len(self.records[0])
+        """The most that any cell has. In a study from `jm.load`, some may have fewer."""
+        return max(map(len, self.records))
+
+    def subset(self, *, replicates: int | None = None, **wanted: Any) -> "Study":
+        """The part with these values of `n`, `scenario`, `estimator` or `family`, each one value
+        or a list; and with only the first so many `replicates`.
+        """
+        if replicates is not None:
+            require_count("replicates", replicates, 1, self.replicates)
+        require_known(wanted, self.design.cells[0].all_labels)
+        indices = self._find(**{name: v for name, v in wanted.items() if v is not None})
+        design = Design(tuple(self.design.cells[i] for i in indices), self.design.seed)
+        fits = tuple(self.records[i][:replicates] for i in indices)
+        return Study(design, fits, self.criteria, self.losses)
 
     def choose(self, criteria: Criteria) -> "Study":
         """The same fits under other criteria."""
@@ -74,7 +91,7 @@ class Study(Displayed):
                 parts.append(
                     labels
                     | {"family": repr(cell.plan.family), "k": orders}
-                    | summaries.proportions(counts[orders], self.replicates)
+                    | summaries.proportions(counts[orders], len(k))
                 )
         return self._frame(parts)
 
@@ -92,50 +109,68 @@ class Study(Displayed):
         return self._frame(
             records.to_table(cell, self.records[index], 0, columns)
             .to_pandas()
-            .assign(**{name: self._loss(name, index).ravel() for name in self.losses})
+            .assign(**{name: self._loss(index)(loss).ravel() for name, loss in self.losses.items()})
             for index, cell in enumerate(self.design.cells)
         )
 
     def statuses(self) -> "pd.DataFrame":
         """How many of each order's fits ended with each status."""
         return self._frame(
-            _labels(cell) | {"k": k, "status": records.STATUSES[codes], "count": counts}
+            cell.all_labels | {"k": k, "status": records.STATUSES[codes], "count": counts}
             for cell, fits in zip(self.design.cells, self.records, strict=True)
             for k, column in zip(cell.plan.orders, fits["status"].T, strict=True)
             for codes, counts in [np.unique(column, return_counts=True)]
         )
 
-    def risk(self, losses: str | Sequence[str] | None = None) -> "pd.DataFrame":
-        """Each loss of the fit that each criterion chose. `failed` counts those with no fit."""
-        parts, every = [], np.arange(self.replicates)
-        for name in self._asked(losses):
-            for labels, rivals, family, k in self._choices():
-                order = np.searchsorted(self.design.cells[rivals[0]].plan.orders, k)
-                values = np.stack([self._loss(name, index)[every, order] for index in rivals])
-                parts.append(labels | {"loss": name} | summaries.average(values[family, every]))
-        risk = self._frame(parts)
-        if self._has_choice:
-            return risk
-        return risk.drop(columns="criterion").drop_duplicates(ignore_index=True)
+    def versions(self) -> "pd.DataFrame":
+        """How many replicates each version of jaxmix fitted."""
+        return self._frame(
+            cell.all_labels | {"version": names.astype(str), "replicates": counts}
+            for cell, fits in zip(self.design.cells, self.records, strict=True)
+            for names, counts in [np.unique(fits["version"], return_counts=True)]
+        )
 
-    def slopes(self, losses: str | Sequence[str] | None = None) -> "pd.DataFrame":
+    def risk(self, losses: Losses | None = None) -> "pd.DataFrame":
+        """Each loss of the fit that each criterion chose. `failed` counts those with no fit."""
+        return self._frame(
+            labels | summaries.average(values) for labels, values in self._losses(losses)
+        )
+
+    def differences(self, baseline: Any, losses: Losses | None = None) -> "pd.DataFrame":
+        """Each criterion's or estimator's result less the `baseline`'s on the same replicates,
+        with the standard error of that paired difference.
+
+        It compares `table()`; or `risk()`, given losses or if k is fixed.
+        """
+        known = {
+            "criterion": list(self.criteria) if self._has_choice else [],
+            "estimator": [*dict.fromkeys(cell.estimator for cell in self.design.cells)],
+        }
+        [name] = by_name("baseline", [baseline])
+        roles = [role for role, names in known.items() if name in names and len(names) > 1]
+        if len(roles) != 1:
+            raise ValueError(
+                f"The baseline must name one of several criteria or of several estimators, and "
+                f"not both. It is {name!r}, and the study has {known}."
+            )
+        of_choices = losses is None and self._has_choice
+        outcomes = self._orders if of_choices else functools.partial(self._losses, losses)
+        table = self._frame(summaries.paired(outcomes, roles[0], name))
+        return table.drop(columns="failed") if of_choices else table
+
+    def slopes(self, losses: Losses | None = None) -> "pd.DataFrame":
         """The least-squares slope of log mean loss on log n: −½ is the rate 1/√n."""
         return summaries.slopes(self.risk(losses))
 
     def bias(self) -> "pd.DataFrame":
         """Each parameter's bias and mean squared error, in the fits of the true order."""
-        parts = [
-            _labels(cell) | errors
-            for cell, fits in zip(self.design.cells, self.records, strict=True)
-            for errors in summaries.parameter_errors(cell, fits)
-        ]
-        if not parts:
+        if not (parts := self._errors()):
             raise ValueError(
                 "bias needs a Mixture as the truth, and its k among the orders fitted."
             )
         return self._frame(parts)
 
-    def plot(self, losses: str | Sequence[str] | None = None) -> "Figure":
+    def plot(self, losses: Losses | None = None) -> "Figure":
         """Draw `table()`; or `risk()` against n, given losses or if k is fixed."""
         from jaxmix.studies import plots
 
@@ -143,13 +178,28 @@ class Study(Displayed):
             return plots.proportions(self.table())
         return plots.risk(self.risk(losses))
 
+    def lrt(self, replicates: int = 99, **options: Any) -> "StudyTests":
+        """The bootstrap likelihood-ratio test of every replicate, for its size and its power: see
+        `jaxmix.studies.lrt.run`.
+        """
+        from jaxmix.studies import lrt
+
+        return lrt.run(self, replicates, **options)
+
     def data(self, n: int, i: int, *, scenario: Any = None) -> Any:
         """Replicate i, drawn again: an array, or a mapping to use as `jm.select(**data)`."""
         require_count("i", i, 0, self.replicates - 1)
-        cell = self.design.cells[self._find(n=n, scenario=scenario)[0]]
+        cell = self._drawable(self._find(n=n, scenario=scenario)[0])
         draws = cell.source.draw(self.design.key, cell.n, range(i, i + 1))
         tables = {role: each[0] for role, each in draws.items()}
         return tables if len(tables) > 1 else tables["x"]
+
+    def seed(self, n: int, i: int, *, scenario: Any = None) -> int:
+        """That of replicate i's starts, with which `jm.select` repeats its fits."""
+        require_count("i", i, 0, self.replicates - 1)
+        cell = self.design.cells[self._find(n=n, scenario=scenario)[0]]
+        recipe = cell.source.recipe(self.design.seed, cell.n, cell.widths)
+        return as_int(*recipe.seeds(cell.plan, range(i, i + 1)))
 
     def evidence(
         self, n: int, *, scenario: Any = None, estimator: Any = None, family: Family | None = None
@@ -189,37 +239,78 @@ class Study(Displayed):
     def _choices(self) -> Iterator[tuple[dict[str, Any], list[int], Choices, Choices]]:
         """For each group of rivals and each criterion, every replicate's choice of rival and k."""
         for rivals in self._rivals():
-            cells = [self.design.cells[index] for index in rivals]
-            evidence = [records.evidence(self.design.cells[i], self.records[i]) for i in rivals]
+            cells, count = self.design.cells, min(len(self.records[i]) for i in rivals)
+            evidence = [records.evidence(cells[i], self.records[i][:count]) for i in rivals]
             for name, criterion in self.criteria.items():
                 scores = np.stack([criterion.scores(each) for each in evidence])
                 family = scores.min(2).argmin(0)
-                k = chosen_orders(cells[0].plan.orders, scores[family, np.arange(len(family))])
-                yield cells[0].labels | {"criterion": name}, rivals, family, k
+                k = chosen_orders(evidence[0].orders, scores[family, np.arange(count)])
+                yield cells[rivals[0]].labels | {"criterion": name}, rivals, family, k
 
-    def _asked(self, names: str | Sequence[str] | None) -> tuple[str, ...]:
-        if not (names := names or self.losses):
+    def _orders(self) -> Iterator[summaries.Outcome]:
+        """Whether each replicate chose each order of each family."""
+        for labels, rivals, family, k in self._choices():
+            for position, cell in enumerate(self.design.cells[index] for index in rivals):
+                for order in cell.plan.orders.tolist():
+                    own = {"family": repr(cell.plan.family), "k": order}
+                    yield labels | own, 1.0 * ((family == position) & (k == order))
+
+    def _losses(self, given: Losses | None) -> Iterator[summaries.Outcome]:
+        """Those of each replicate's chosen fit."""
+        has_choice, first = self._has_choice, next(iter(self.criteria))
+        for name, loss in self._asked(given).items():
+            for labels, rivals, family, k in self._choices():
+                if not has_choice and labels.pop("criterion") != first:
+                    continue
+                values = np.full(len(k), np.nan)
+                for position, index in enumerate(rivals):
+                    rows = np.flatnonzero((family == position) & (k > 0))
+                    chosen = rows, k[rows] - self.design.cells[index].plan.min_k
+                    wanted = np.zeros(self.records[index]["status"].shape, bool)
+                    wanted[chosen] = True
+                    values[rows] = self._loss(index)(loss, wanted)[chosen]
+                yield labels | {"loss": name}, values
+
+    def _asked(self, given: Losses | None) -> dict[str, Loss]:
+        """A name may also be that of one of the study's own losses."""
+        if not (given := given or self.losses):
             raise ValueError(f"Name one or more losses, out of {LOSSES}.")
-        return checked_losses(names, self.design.cells)
+        asked = {
+            name: self.losses.get(name, loss) if loss == name else loss
+            for name, loss in named_losses(given).items()
+        }
+        return checked_losses(asked, self.design.cells)
 
-    def _loss(self, name: str, index: int) -> PerFit:
-        known = self._losses.setdefault(index, {})
-        if name not in known:
-            cell = self.design.cells[index]
-            known |= measure(name, cell, self.records[index], self.design.key)
-        return known[name]
+    def _loss(self, index: int) -> Measured:
+        fresh = Measured(self.design.cells[index], self.records[index], self.design.key)
+        return self._measured.setdefault(index, fresh)
+
+    def _errors(self) -> list[dict[str, Any]]:
+        return [
+            cell.all_labels | errors
+            for cell, fits in zip(self.design.cells, self.records, strict=True)
+            for errors in summaries.parameter_errors(cell, fits)
+        ]
+
+    def _drawable(self, index: int) -> Cell:
+        """A folder may know only a truth's marginal law, which would draw other data."""
+        cell, key = self.design.cells[index], self.design.key
+        is_known = cell.draws is None or cell.draws == cell.source.fingerprint(key, cell.n)
+        if not (is_known or recognition.is_drawn_by(cell, key, 0, self.records[index])):
+            absent.code()
+        return cell
 
     def _find(self, **wanted: Any) -> list[int]:
         """The cells with these labels. One may be left as None where there is no choice."""
-        labels = dict(enumerate(map(_labels, self.design.cells)))
+        labels = {i: cell.all_labels for i, cell in enumerate(self.design.cells)}
         for name, value in wanted.items():
             known = [*dict.fromkeys(each[name] for each in labels.values())]
             if value is None and len(known) == 1:
                 continue
-            [label] = by_name(name, [value])
-            labels = {i: each for i, each in labels.items() if str(each[name]) == label}
-            if not labels:
+            asked = by_name(name, value).keys()
+            if asked - set(map(str, known)):
                 raise ValueError(f"Give {name} as one of {known}, not {value!r}.")
+            labels = {i: each for i, each in labels.items() if str(each[name]) in asked}
         return list(labels)
 
     def _frame(self, parts: Iterable[Any]) -> "pd.DataFrame":
@@ -233,16 +324,30 @@ class Study(Displayed):
         return summaries.stacked(parts).drop(columns=unused, errors="ignore")
 
     def _sections(self) -> Sections:
-        families = dict.fromkeys(repr(cell.plan.family) for cell in self.design.cells)
-        sections: Sections = [f"{self.replicates:,} replicates, fitted by {', '.join(families)}"]
+        families = ", ".join(dict.fromkeys(repr(cell.plan.family) for cell in self.design.cells))
+        counts = dict.fromkeys([min(map(len, self.records)), self.replicates])
+        heading = (
+            f"{' to '.join(f'{count:,}' for count in counts)} replicates, fitted by {families}"
+        )
+        tables = self._summary()
+        sections: Sections = [heading]
+        if "table" in tables:
+            sections += ["The proportion that chose each k", summaries.wide(tables["table"])]
+        if "bias" in tables:
+            sections += ["The parameters' errors", summaries.printable(tables["bias"])]
+        if "risk" in tables:
+            sections += ["Losses", summaries.printable(tables["risk"])]
+        if not tables:
+            sections.append("The order is fixed: see .risk(losses) for the errors.")
+        return sections + self._remarks()
+
+    def _summary(self) -> dict[str, "pd.DataFrame"]:
+        """The tables that suit this study: of choices only if there is something to choose."""
         if self._has_choice:
-            sections += ["The proportion that chose each k", summaries.wide(self.table())]
-        if self.losses:
-            sections += ["Losses", summaries.printable(self.risk())]
-        elif not self._has_choice:
-            sections.append("The order is fixed: see .bias() or .risk(losses) for the errors.")
-        return sections + summaries.troubles(self.statuses())
+            tables = {"table": self.table()}
+        else:
+            tables = {"bias": self._frame(parts)} if (parts := self._errors()) else {}
+        return tables | ({"risk": self.risk()} if self.losses else {})
 
-
-def _labels(cell: Cell) -> dict[str, Any]:
-    return cell.labels | {"family": repr(cell.plan.family)}
+    def _remarks(self) -> Sections:
+        return summaries.troubles(self.statuses()) + summaries.mixed_versions(self.versions())

@@ -1,26 +1,27 @@
 """The entry point: find what is left to do, then draw, fit and store it chunk by chunk."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool
 
-from jaxmix.checks import require_count
+from jaxmix.checks import require_count, require_flag
+from jaxmix.criteria import Criterion
 from jaxmix.host.batching import progress_bar
 from jaxmix.host.resident import batch_size, fit_replicates
 from jaxmix.seeds import Seed
+from jaxmix.storage import encoding
+from jaxmix.storage.vocabulary import CRITERIA
 from jaxmix.studies import hosts, records
-from jaxmix.studies.design import MAX_REPLICATES, Cell, Design
-from jaxmix.studies.folder import Folder
-from jaxmix.studies.losses import checked_losses
+from jaxmix.studies.design import MAX_REPLICATES, MAX_RESULT_BYTES, Cell, Design
+from jaxmix.studies.folder import Folder, spans
+from jaxmix.studies.losses import Loss, Losses, checked_losses
 from jaxmix.studies.records import Records
 from jaxmix.studies.results import Criteria, Study, named_criteria
 from jaxmix.studies.truths import Scenario, Truth
-
-MAX_RESULT_BYTES = 2**34
+from jaxmix.tables import MAX_CELLS
 
 
 def study(
@@ -29,7 +30,7 @@ def study(
     replicates: int = 200,
     criteria: Criteria | None = None,
     *,
-    losses: str | Sequence[str] = (),
+    losses: Losses = (),
     seed: Seed = 0,
     out: str | os.PathLike[str] | None = None,
     chunk: int | None = None,
@@ -42,14 +43,15 @@ def study(
         truth: a Mixture, a HiddenMarkov, a sampler `(key, n) -> data`, or a mapping of them by
             name. A sampler may return {"x": ..., "covariates": ..., "concomitants": ...}.
         criteria: a list, or a mapping by name; ν-BIC by default. Others can be applied later.
-        losses: any of "hellinger2", "kl", "hausdorff" and "weight_error", to show with the
-            results. Others can be asked for later.
-        out: a folder for the fits. Run again, the study resumes there, or adds replicates.
+        losses: any of "hellinger2", "kl", "hausdorff" and "weight_error", or functions of
+            (fitted mixture, true mixture), to show with the results. Others can be asked for later.
+        out: a folder for the fits. Run again, the study resumes there, and fits only what is new:
+            further replicates, sample sizes, truths or estimators. `jm.load(out)` opens it.
         chunk: how many replicates are drawn, fitted and stored at a time.
         options: those of `select`, and `k` to fix the order. `family` is by default the truth's,
             and `estimator` may be a list or a mapping. Every order converges, unless `prune=True`.
-            For a regression as the truth,
-            `covariates` and `concomitants` are samplers or Mixtures to draw them from.
+            For a regression as the truth, `covariates` and `concomitants` are samplers or Mixtures
+            to draw them from.
 
     After `jax.distributed.initialize`, every process must make the same call. They share the
     chunks, and each returns the whole study.
@@ -57,18 +59,25 @@ def study(
     require_count("replicates", replicates, 1, MAX_REPLICATES)
     if chunk is not None:
         require_count("chunk", chunk, 1, MAX_REPLICATES)
+    require_flag("progress", progress)
+    if out is not None and not isinstance(out, str | os.PathLike):
+        raise TypeError(f"out must be the path of a folder, not {out!r:.80}.")
     named = named_criteria(criteria)
     design = Design.of(truth, n, seed, options)
     if any(cell.plan.prune for cell in design.cells):
         for name in (name for name, criterion in named.items() if not criterion.is_strict):
             raise ValueError(f"{name} could choose an order that BIC prunes: leave out prune=True.")
-    losses = checked_losses(losses, design.cells)
+    named_losses = checked_losses(losses, design.cells)
+    for cell in design.cells:
+        if min(chunk or 1, replicates) * cell.n * sum(cell.widths) > MAX_CELLS:
+            raise ValueError(f"A chunk's data may have {MAX_CELLS:,} numbers: lower chunk.")
+        for criterion in named.values():
+            criterion.check(cell.plan.orders)
     results = _allocate(design.cells, replicates)
     done = np.zeros((len(results), replicates), bool)
     sizes = [chunk or _chunk_size(cell, replicates) for cell in design.cells]
     if jax.process_count() > 1:
         hosts.require_agreement(design, replicates, sizes)
-    folder = None if out is None else Folder(out, design)
 
     def keep(index: int, first: int, finished: Records) -> None:
         rows = slice(first, first + len(finished))
@@ -79,21 +88,34 @@ def study(
             for pair in zip(results, done, strict=True):
                 hosts.exchange(*pair)
 
-    for stored in folder.read(replicates) if folder else ():
-        keep(*stored)
+    folder = None if out is None else Folder(out, design, replicates, keep)
+    if folder:
+        folder.catch_up()
     pool()
     chunks = [
-        (index, span) for index, size in enumerate(sizes) for span in _spans(~done[index], size)
+        (index, span) for index, size in enumerate(sizes) for span in spans(~done[index], size)
     ][jax.process_index() :: jax.process_count()]
+    if folder and chunks:
+        folder.claim(**_without_code(named, named_losses))
     with progress_bar(sum(len(span) for _, span in chunks), progress) as bar:
         for index, span in chunks:
-            finished = _fit(design, design.cells[index], span)
-            if folder:
-                folder.write(index, span.start, finished)
-            keep(index, span.start, finished)
+            # Another run on the folder may have done some of them by now.
+            for part in spans(~done[index, span.start : span.stop], len(span), span.start):
+                keep(index, part.start, finished := _fit(design, design.cells[index], part))
+                if folder:
+                    folder.add(index, part.start, finished)
             bar.update(len(span))
     pool()
-    return Study(design, results, named, losses)
+    return Study(design, results, named, named_losses)
+
+
+def _without_code(criteria: Mapping[str, Criterion], losses: Mapping[str, Loss]) -> dict[str, Any]:
+    """What a folder can hold of them, for `jm.load` to show."""
+    described = {name: encoding.described(each, CRITERIA) for name, each in criteria.items()}
+    return {
+        "criteria": {name: record for name, record in described.items() if record},
+        "losses": [loss for loss in losses.values() if isinstance(loss, str)],
+    }
 
 
 def _allocate(cells: Sequence[Cell], replicates: int) -> tuple[Records, ...]:
@@ -109,13 +131,6 @@ def _allocate(cells: Sequence[Cell], replicates: int) -> tuple[Records, ...]:
 def _chunk_size(cell: Cell, replicates: int) -> int:
     """Bounded, so that memory does not grow with the study; and small enough to go round."""
     return min(batch_size(cell.n * sum(cell.widths)), -(-replicates // jax.process_count()))
-
-
-def _spans(wanted: Bool[np.ndarray, " replicates"], size: int) -> Iterator[range]:
-    """Each run of wanted replicates, cut into ranges of at most `size`."""
-    edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False))
-    for start, stop in edges.reshape(-1, 2).tolist():
-        yield from (range(first, min(first + size, stop)) for first in range(start, stop, size))
 
 
 def _fit(design: Design, cell: Cell, span: range) -> Records:

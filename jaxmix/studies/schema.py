@@ -19,8 +19,6 @@ from jaxmix.search.estimators import EM, Gradient
 from jaxmix.search.plan import Plan
 from jaxmix.seeds import as_entropy
 
-FORMAT = {"format": "jaxmix study", "version": 1}
-
 _STOPPING = "tol", "max_iter"
 TYPES: dict[type, tuple[str, tuple[str, ...]]] = {
     # Its other options change how the fits are computed, and not which fits they are.
@@ -80,3 +78,13 @@ def plain(value: Any, within: tuple[int, ...] = ()) -> Any:
             fields |= {"ranges": value.ranges, "log_density": type(value).log_density}
         return {"type": type(value).__name__} | inner(fields)
     return getattr(value, "__name__", type(value).__name__)
+
+
+def rebuilt(written: Mapping[str, Any]) -> Any:
+    """The family, estimator or bounds that `plain` wrote; None if that takes a user's code."""
+    settings = jax.tree.map(lambda v: float(v) if v in ("inf", "-inf") else v, dict(written))
+    kinds = {name: kind for kind, (name, _) in TYPES.items() if kind is not Plan}
+    try:
+        return kinds[settings.pop("type")](**settings)
+    except (KeyError, TypeError, ValueError):
+        return None

@@ -1,6 +1,6 @@
 """From replicates to means with standard errors, and from those to printed tables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,9 @@ from jaxmix.studies.records import Records
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Outcome = tuple[dict[str, Any], Float[np.ndarray, " replicates"]]
+"""The labels of a row of a table, and each replicate's part in it."""
 
 _NO_FIT = (Status.INFEASIBLE, Status.INVALID, Status.FAILED)
 
@@ -48,6 +51,30 @@ def average(values: Float[np.ndarray, " replicates"]) -> dict[str, Any]:
         "median": series.dropna().median(),
         "failed": series.isna().sum(),
     }
+
+
+def paired(
+    outcomes: Callable[[], Iterable[Outcome]], role: str, baseline: str
+) -> Iterator[dict[str, Any]]:
+    """Each outcome less that whose label `role` is the baseline, replicate by replicate."""
+
+    def others(labels: dict[str, Any]) -> tuple[Any, ...]:
+        return tuple(value for name, value in labels.items() if name != role)
+
+    references = {others(labels): v for labels, v in outcomes() if labels[role] == baseline}
+    is_empty = True
+    for labels, values in outcomes():
+        if labels[role] != baseline and (reference := references.get(others(labels))) is not None:
+            count, is_empty = min(len(values), len(reference)), False
+            with np.errstate(invalid="ignore"):
+                found = average(values[:count] - reference[:count])
+            yield labels | {
+                "difference": found["mean"],
+                "standard_error": found["standard_error"],
+                "failed": found["failed"],
+            }
+    if is_empty:
+        raise ValueError(f"No other {role} was run on the same data as {baseline}.")
 
 
 def slopes(risk: "pd.DataFrame") -> "pd.DataFrame":
@@ -124,3 +151,10 @@ def troubles(statuses: "pd.DataFrame") -> Sections:
     if unfinished := statuses["count"][statuses["status"] == Status.MAX_ITER].sum():
         sections.append(f"{unfinished:,} of {total:,} fits stopped at max_iter, and are kept.")
     return sections
+
+
+def mixed_versions(versions: "pd.DataFrame") -> Sections:
+    counts = versions.groupby("version")["replicates"].sum()
+    listed = ", ".join(f"{count:,} by {version}" for version, count in counts.items())
+    remark = f"Different versions of jaxmix fitted the data sets ({listed}): see .versions()."
+    return [remark] if len(counts) > 1 else []

@@ -100,7 +100,7 @@ class Source:
                 stream = _span(rows, _BLOCK_ROWS, key, functools.partial(self._one, n=_BLOCK_ROWS))
                 return {"x": stream["x"].reshape(len(replicates), n, *stream["x"].shape[1:])}
             if self._roles:
-                return _span(replicates, _block_size(n), key, functools.partial(self._block, n=n))
+                return _span(replicates, block_size(n), key, functools.partial(self._block, n=n))
             each = [self._one(jax.random.fold_in(key, i), n) for i in replicates]
             return {role: [tables[role] for tables in each] for role in each[0]}
 
@@ -108,8 +108,7 @@ class Source:
         """For the same replicates as `draw`, on a device if it can make them. Mixtures go there as
         arguments, so that another study of their shape compiles nothing.
         """
-        has_code = any(map(callable, (self.truth, *self.tables.values())))
-        laws = None if has_code else (self.truth, dict(self.tables))
+        laws = None if self._has_code else (self.truth, dict(self.tables))
 
         def arguments(replicates: range) -> tuple[Any, ...]:
             return np.array(as_entropy(seed), np.uint32), np.int64(replicates.start), laws
@@ -119,9 +118,9 @@ class Source:
             return as_datasets(draws["x"], *map(draws.get, ROLES[1:]))
 
         kind = "threefry2x32" if np.isscalar(seed) else jax.random.key_impl(as_key(seed))
-        draw = _OnDevice(self if has_code else None, n, kind)
+        draw = _OnDevice(self if self._has_code else None, n, kind)
         is_suited = self._roles and "sample_weight" not in self._roles
-        return Recipe(Form(widths), n, draw if is_suited else None, arguments, on_host)
+        return Recipe(Form(widths), n, draw if is_suited else None, arguments, on_host, (n,))
 
     def traced(self, key: PRNGKeyArray, n: int, first: Any, count: int) -> Data:
         """`draw` as one program, for `count` replicates from a traced `first` on."""
@@ -130,13 +129,14 @@ class Source:
             block = functools.partial(self._one, n=_BLOCK_ROWS)
             stream = _traced_span(first * n, count * n, _BLOCK_ROWS, key, block)
             return Data.of(stream["x"].reshape(count, n, -1))
-        draws = _traced_span(first, count, _block_size(n), key, functools.partial(self._block, n=n))
+        draws = _traced_span(first, count, block_size(n), key, functools.partial(self._block, n=n))
         return Data.of(**{role: jnp.atleast_3d(t).astype(float) for role, t in draws.items()})
 
     def widths(self, seed: Seed, n: int) -> tuple[int, ...]:
         """The numbers of columns. A sampler is tried, and must depend on its arguments alone."""
         if self.mixture is not None and not self.tables:
             return self.mixture.widths
+        n = n if self._has_code else _MOST_IN_BLOCK  # Only code may insist on its own n.
         with in_float64():
             once, again = (self._one(as_key(seed), n) for _ in range(2))
         widths = as_dataset(**once).widths
@@ -149,8 +149,12 @@ class Source:
 
     def fingerprint(self, key: PRNGKeyArray, n: int) -> str:
         """Recognises a sampler by its first replicates."""
-        draws = self.draw(key, n, range(_block_size(n)))
+        draws = self.draw(key, n, range(block_size(n)))
         return _digest({role: np.concatenate(tables) for role, tables in draws.items()})
+
+    @property
+    def _has_code(self) -> bool:
+        return any(map(callable, (self.truth, *self.tables.values())))
 
     @property
     def _is_plain_mixture(self) -> bool:
@@ -173,7 +177,7 @@ class Source:
     @functools.cached_property
     def _block(self) -> Callable[..., Any]:
         def block(key: PRNGKeyArray, n: int) -> Any:
-            return jax.vmap(lambda key: self._one(key, n))(jax.random.split(key, _block_size(n)))
+            return jax.vmap(lambda key: self._one(key, n))(jax.random.split(key, block_size(n)))
 
         return jax.jit(block, static_argnames="n")
 
@@ -211,7 +215,7 @@ def _sample(truth: Truth, key: PRNGKeyArray, n: int, **tables: Any) -> Any:
     return truth(key, n)
 
 
-def _block_size(n: int) -> int:
+def block_size(n: int) -> int:
     return min(max(_BLOCK_ROWS // n, 1), _MOST_IN_BLOCK)
 
 

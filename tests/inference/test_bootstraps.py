@@ -10,6 +10,7 @@ from scipy import stats
 
 import jaxmix as jm
 from jaxmix.families.model import Form
+from jaxmix.host import resident
 from jaxmix.host.inputs import as_datasets
 from jaxmix.host.resident import Recipe
 from jaxmix.inference import LikelihoodRatioTest, lrt
@@ -62,6 +63,10 @@ def test_data_and_replicates_are_searched_alike(selection, monkeypatch):
     """A replicate that is the data itself must get the data's statistic, whatever its init."""
     copies = Recipe(Form((1, 0, 0)), 400, None, None, lambda span: as_datasets([PAIR] * len(span)))
     monkeypatch.setattr(lrt, "sampler", lambda *_: copies)
+    for module in lrt, resident:  # With equal start draws, too.
+        monkeypatch.setattr(
+            module, "spawned", lambda _, items: np.zeros((len(items), 2), np.uint32)
+        )
     test = jm.select(PAIR, max_k=3, init=selection.fits[3].mixture).lrt(19)
     assert test.null_statistics.tolist() == [test.statistics.tolist() * 19]
 

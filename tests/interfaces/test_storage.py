@@ -11,7 +11,8 @@ import pytest
 from scipy import stats
 
 import jaxmix as jm
-from jaxmix.storage import vocabulary
+from jaxmix import storage
+from jaxmix.storage import layout, vocabulary
 
 # Written by the first release. Never edit or regenerate these: add a folder for a new version.
 VERSION_1 = Path(__file__).with_name("version-1")
@@ -70,6 +71,50 @@ def test_a_batch_comes_back_with_its_failures(again, many):
     assert len(again(jm.select_many([], max_k=3))) == 0
 
 
+def test_a_modest_selection_is_finished_before_it_is_saved(again, monkeypatch):
+    pruned = jm.select(np.random.default_rng(0).normal(size=250), max_k=3)
+    assert pruned.fits[3].status == "pruned"
+    loaded = again(pruned)
+    assert loaded.fits[3].status != "pruned"
+    assert loaded.choose(jm.SBIC()).scores.tolist() == pruned.choose(jm.SBIC()).scores.tolist()
+
+    monkeypatch.setattr(storage, "MAX_FINISHED_CELLS", 249)
+    loaded = again(pruned)
+    assert loaded.fits[3].status == "pruned"
+    assert loaded.choose(jm.BIC()).k == 1
+    with pytest.raises(ValueError, match=r"pruned.*prune=False"):
+        loaded.choose(jm.SBIC())
+
+
+def test_a_loaded_batch_refuses_a_criterion_that_could_choose_a_pruned_order(again):
+    loaded = again(jm.select_many(np.random.default_rng(0).normal(size=(2, 250)), max_k=3))
+    assert "pruned" in loaded.statuses
+    assert loaded.choose(jm.EpsBIC(0.1)).k.tolist() == [1, 1]
+    with pytest.raises(ValueError, match=r"pruned.*prune=False"):
+        loaded.choose(jm.AIC(a=0.01))
+
+
+def test_version_2_holds_the_bounds_that_a_fit_ends_on(again, waiting, tmp_path):
+    fit = dataclasses.replace(waiting.best, on_bounds={"scale": (0, 1)})
+    assert again(fit).on_bounds == {"scale": (0, 1)}
+    assert json.loads((tmp_path / "model.json").read_text())["version"] == 2
+
+
+def test_a_batch_past_the_limit_is_neither_saved_nor_loaded(many, tmp_path, monkeypatch):
+    jm.save(path := tmp_path / "many.json", many)
+    monkeypatch.setattr(layout, "MAX_NUMBERS", 3 * 3 * 3 * 3 - 1)
+    for action in lambda: jm.save(path, many), lambda: jm.load(path):
+        with pytest.raises(ValueError, match=r"may take 80 numbers.*these take 81"):
+            action()
+
+
+def test_a_long_row_does_not_become_a_vast_matrix(tmp_path):
+    jm.save(path := tmp_path / "model.json", jm.Mixture(jm.Gaussian(), [1], [7], [1]))
+    path.write_text(path.read_text().replace("[7.0]", str([[0] * 10**5])))
+    with pytest.raises(ValueError, match="loc does not match scale_matrix"):
+        jm.load(path)
+
+
 def test_keys_keep_their_types(again):
     keys = ["1", np.int64(1), 2.5, None, ("a", 3), datetime.date(2020, 1, 2), pd.Timestamp("2021")]
     loaded = again(jm.fit_many({key: [1, 1] for key in keys}, 2))
@@ -122,6 +167,10 @@ def test_saving_keeps_a_files_permissions(waiting, tmp_path):
         (lambda text: text.replace('"gaussian"', '"poisson"'), "damaged.*poisson"),
         (lambda text: text.replace('"scale": [', '"scale": [-'), "damaged.*positive"),
         (lambda text: text.replace('"k": 2', '"k": 3'), "damaged"),
+        (lambda text: text.replace('"eps_bic"', '"nu_bic", "nu": 1000000000000'), "nu must be"),
+        (lambda text: text.replace('"orders": [', '"orders": [20000000, '), r"<= 100.*orders"),
+        (lambda text: text.replace('"tied": true', '"tied": "no"'), "tied must be"),
+        (lambda text: text.replace('"n": 272.0', '"n": "272"'), r"Expected `float`.*\.n`"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, spoil, message):

@@ -36,3 +36,10 @@ def fitted(monkeypatch):
 
     monkeypatch.setattr(running, "fit_replicates", counting)
     return sizes
+
+
+@pytest.fixture
+def again(run, pair, tmp_path):
+    """The `basic` study, in a folder."""
+    arguments = {"truth": pair, "n": [40, 400], "replicates": 40, "seed": 1, "chunk": 16}
+    return lambda **change: run(**arguments | {"out": tmp_path} | change)

@@ -43,6 +43,18 @@ def test_a_name_does_not_become_a_formula(command, tmp_path):
     assert set(pd.read_csv(tmp_path / "table.csv").scenario) == {"'=1+1"}
 
 
+@pytest.mark.slow
+def test_a_fixed_order_writes_its_bias_and_no_choices(command, tmp_path):
+    text = f"n = 60\nk = 2\nreplicates = 5\n[truth]{TRUTH}"
+    code, printed, _ = command(text, "--out", out := tmp_path / "out", "--latex", "--markdown")
+    bias = jm.load(out).bias()
+    assert (code, len(bias), "chose" in printed, "mse" in printed) == (0, 6, False, True)
+    assert {path.stem for path in out.glob("*.csv")} == {"bias", "statuses"}
+    pd.testing.assert_frame_equal(pd.read_csv(out / "bias.csv"), bias)
+    assert (out / "bias.tex").read_text().strip() == jm.to_latex(bias)
+    assert (out / "bias.md").read_text(encoding="utf-8").strip() == jm.to_markdown(bias)
+
+
 def test_settings_become_objects(tmp_path):
     (file := tmp_path / "study.toml").write_text(
         'n = 9\ncriteria = ["eps-bic:0.1", {name = "PanIC", alpha = "k"}]\n'
@@ -69,7 +81,15 @@ def test_settings_become_objects(tmp_path):
         (f"n = 40\ncriteria = ['load']\n[truth]{TRUTH}", "not one of"),
         (f"n = 40\ncriteria = [{{name = 'bic', alpha = 'exit()'}}]\n[truth]{TRUTH}", "alpha must"),
         (f"n = 40\ncriteria = [3]\n[truth]{TRUTH}", "needs a name"),
-        (f"n = 40\nk = 2\n[truth]{TRUTH}", "list some losses"),
+        (f"n = 40\nfamily = {{name = 't', tied = 'no'}}\n[truth]{TRUTH}", "tied must be True or"),
+        (f"n = 40\nestimator = {{name = 'em', tol = 'a'}}\n[truth]{TRUTH}", "tol must be"),
+        (f"n = 40\ncriteria = 'nu-bic:1000000000000'\n[truth]{TRUTH}", "nu must be"),
+        (f"n = 40\nprune = 'no'\n[truth]{TRUTH}", "prune must be"),
+        (f"n = 40\n[truth]{TRUTH}persistence = '0.5'", "persistence must be"),
+        ("n = 40\n[truth]\nweights = [1]\nloc = ['0']\nscale = 1", "in truth: loc must be"),
+        (f"n = 40\n[truth]\nweights = [1]\nloc = [{[0] * 257}]\nscale = 1", "at most 256"),
+        (f"n = {2**30}\n[truth]\nweights = [1]\nloc = [[0, 0]]\nscale = 1", "With 2 columns"),
+        (f"n = {2**24}\nchunk = 200\n[truth]{TRUTH}", "lower chunk"),
         (f"n = 40\nseed = 'x'\n[truth]{TRUTH}", "seed must be"),
         (f"n = 40\nlosses = 3\n[truth]{TRUTH}", "No loss is named 3"),
         ("n = 40\ntruth = 'os.system'", "must be a table"),
@@ -86,6 +106,7 @@ def test_a_bad_file_gets_one_line(command, text, message):
     ("arguments", "message"),
     [
         (["papers"], "neither a file nor a ready study"),
+        (["paper", "--latex"], "give it with --out"),
         (["minimax", "--as-stated"], "applies only"),
         (["paper", "--plot", "plot.bmp"], ".png"),
     ],

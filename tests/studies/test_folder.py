@@ -1,14 +1,19 @@
 import errno
 import json
 import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 import optax
 import pandas as pd
 import pytest
+from filelock import FileLock
 
 import jaxmix as jm
+from jaxmix.storage.atomic import replacing
+from jaxmix.studies import running
 from jaxmix.studies.design import Design
 
 
@@ -17,18 +22,11 @@ def contents(folder):
 
 
 def chunks(folder):
-    return sorted((folder / "fits").iterdir())
+    return sorted((folder / "fits").glob("cell*"))
 
 
 def assert_same(result, expected):
     pd.testing.assert_frame_equal(result.fits(), expected.fits(), rtol=1e-9)
-
-
-@pytest.fixture
-def again(run, pair, tmp_path):
-    """The `basic` study, in a folder."""
-    arguments = {"truth": pair, "n": [40, 400], "replicates": 40, "seed": 1, "chunk": 16}
-    return lambda **change: run(**arguments | {"out": tmp_path} | change)
 
 
 def test_pandas_reads_the_folder(again, basic, tmp_path):
@@ -37,7 +35,7 @@ def test_pandas_reads_the_folder(again, basic, tmp_path):
     pd.testing.assert_frame_equal(stored[basic.fits().columns], basic.fits(), rtol=1e-9)
     row = stored.query("n == 400 and replicate == 17 and k == 2").iloc[0]
     np.testing.assert_allclose(row.param_loc, basic.parameters(400, 2)["loc"][17])
-    assert json.loads((tmp_path / "design.json").read_text())["version"] == 1
+    assert json.loads((tmp_path / "design.json").read_text())["version"] == 2
 
 
 def test_a_finished_study_is_only_read_whatever_the_criteria(again, basic, tmp_path, fitted):
@@ -52,7 +50,7 @@ def test_a_finished_study_is_only_read_whatever_the_criteria(again, basic, tmp_p
 
 def test_more_replicates_extend_it(again, basic, tmp_path, fitted):
     again(replicates=21)
-    before, fitted[:] = contents(tmp_path), []
+    before, fitted[:] = {file: contents(tmp_path)[file] for file in chunks(tmp_path)}, []
     assert_same(again(), basic)
     assert sum(fitted) == 2 * 19
     assert before.items() <= contents(tmp_path).items()
@@ -69,13 +67,14 @@ def test_an_equal_design_may_be_spelled_differently(again, fitted):
     ("change", "named"),
     [
         ({"seed": 2}, "seed"),
-        ({"n": [40, 401]}, r"\.n is 400, not 401"),
-        ({"n": [40]}, "2 pairings"),
+        ({"n": 50, "max_k": 2}, "max_k is 3, not 2"),
+        ({"truth": lambda key, n: jax.random.normal(key, (n,)), "n": 50}, "truth"),
+        ({"prune": True}, "prune"),
         ({"max_k": 4}, "max_k is 3, not 4"),
         ({"family": jm.Laplace()}, "family"),
         ({"starts": 3}, "starts"),
         ({"bounds": jm.Bounds(scale=(0.1, None))}, "bounds.scale"),
-        ({"estimator": jm.EM(tol=1e-5)}, "estimator"),
+        ({"estimator": {"EM()": jm.EM(tol=1e-5)}}, "estimator.tol"),
         ({"truth": jm.Mixture(jm.Gaussian(), [0.4, 0.6], [0, 3.001], [1, 0.7])}, "truth.loc"),
     ],
 )
@@ -94,8 +93,73 @@ def test_a_sampler_is_recognised_by_its_draws(again, fitted):
     again(truth=sampler(1), n=40, replicates=2)
     again(truth=lambda key, n: jax.random.normal(key, (n,)) + 1e9, n=40, replicates=2)
     assert fitted == [2]
+    for n in 40, 50:
+        with pytest.raises(ValueError, match=r"different study.*draws"):
+            again(truth=sampler(1.01), n=n, replicates=2)
+
+
+def test_draws_that_differ_by_rounding_are_the_same_study(again, pair, fitted):
+    """As those of a multivariate t do, between versions of JAX."""
+
+    def sampler(error):
+        return lambda key, n: np.asarray(pair.sample(n, seed=key)) * (1 + error * np.cos(range(n)))
+
+    first = again(truth=sampler(0), n=40, replicates=4)
+    resumed = again(truth=sampler(3e-7), n=40, replicates=6)
+    assert not np.array_equal(first.data(40, 0), resumed.data(40, 0))
+    assert fitted == [4, 2]
     with pytest.raises(ValueError, match=r"different study.*draws"):
-        again(truth=sampler(1.01), n=40, replicates=2)
+        again(truth=sampler(1e-3), n=40, replicates=8)
+
+
+def test_a_chain_is_not_taken_for_its_marginal_law(again, pair):
+    again(n=40, replicates=2)
+    with pytest.raises(ValueError, match=r"different study.*draws"):
+        again(truth=jm.HiddenMarkov(pair, persistence=0.5), n=40, replicates=2)
+
+
+def test_a_run_that_is_overtaken_stores_no_replicate_twice(again, basic, tmp_path, monkeypatch):
+    """While it fits its first chunk, another run stores replicates 0 to 24 in chunks of 5."""
+    fit, spans = running.fit_replicates, []
+
+    def overtaken(recipe, replicates, plan):
+        spans.append(replicates)
+        if len(spans) == 1:
+            again(n=40, replicates=25, chunk=5)
+        return fit(recipe, replicates, plan)
+
+    monkeypatch.setattr(running, "fit_replicates", overtaken)
+    assert_same(again(n=40, chunk=30), basic.subset(n=40))
+    stored = pd.read_parquet(tmp_path / "fits")
+    assert stored.replicate.tolist() == np.arange(40).repeat(3).tolist()
+    assert spans[-1] == range(30, 40)
+
+
+def test_only_the_draft_of_a_dead_run_is_removed(again, tmp_path):
+    again(n=40, replicates=2)
+    with FileLock(tmp_path / ".lock"), replacing(tmp_path / "fits" / "notes.txt") as file:
+        other = ThreadPoolExecutor(1).submit(again, n=40, replicates=2)
+        with pytest.raises(TimeoutError):
+            other.result(timeout=0.3)
+        file.write(b"kept")
+    other.result()
+    assert (tmp_path / "fits" / "notes.txt").read_text() == "kept"
+    (draft := tmp_path / "fits" / ".jaxmix-0.tmp").touch()
+    again(n=40, replicates=2)
+    assert not draft.exists()
+
+
+def test_chunks_that_overlap_are_mended(again, basic, tmp_path, fitted):
+    again(out=tmp_path / "a", n=40, replicates=30, chunk=16)
+    again(out=tmp_path / "b", n=40, chunk=11)
+    shutil.copytree(tmp_path / "b" / "fits", tmp_path / "a" / "fits", dirs_exist_ok=True)
+    fitted.clear()
+    assert len(pd.read_parquet(tmp_path / "a" / "fits")) == 70 * 3
+    assert_same(jm.load(tmp_path / "a"), basic.subset(n=40))
+    assert_same(again(out=tmp_path / "a", n=40), basic.subset(n=40))
+    stored = pd.read_parquet(tmp_path / "a" / "fits")
+    assert stored.replicate.tolist() == np.arange(40).repeat(3).tolist()
+    assert not fitted
 
 
 def test_code_and_its_settings_are_part_of_a_design(pair):
@@ -137,6 +201,7 @@ def test_a_damaged_chunk_is_made_again(again, basic, tmp_path, fitted, damage):
     with pytest.warns(UserWarning, match="damaged"):
         assert_same(again(), basic)
     assert fitted == [16]
+    assert len(os.listdir(tmp_path / "damaged")) == 1
     assert len(pd.read_parquet(tmp_path / "fits")) == 2 * 40 * 3
 
 
@@ -156,7 +221,7 @@ def test_a_chunk_of_another_study_is_not_believed(again, basic, tmp_path):
         (None, "is missing"),
         ('{"format": "jaxmix st', "damaged"),
         ("[]", "damaged"),
-        ('{"format": "jaxmix study", "version": 2}', "this jaxmix reads"),
+        ('{"format": "jaxmix study", "version": 3}', "this jaxmix reads"),
     ],
 )
 def test_a_folder_without_a_sound_design_is_left_alone(again, tmp_path, text, message):

@@ -1,6 +1,7 @@
 """`version-1/` was written by release 0.1.0, with the call in `stored`. It must always open."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -55,11 +56,52 @@ def folder(tmp_path):
 
 
 @pytest.mark.slow
-def test_it_opens_whole_with_no_refit(folder, fitted):
-    fits, on_disk = stored(folder).fits(), pd.read_parquet(FIXTURE / "fits")
+@pytest.mark.parametrize("opened", [stored, jm.load])
+def test_it_opens_whole_with_no_refit(folder, fitted, opened):
+    fits, on_disk = opened(folder).fits(), pd.read_parquet(FIXTURE / "fits")
     assert not fitted
     assert len(fits) == 63
-    pd.testing.assert_frame_equal(fits, on_disk[fits.columns])
+    pd.testing.assert_frame_equal(fits, on_disk.assign(version="0.1.0")[fits.columns])
+    assert sorted(os.listdir(folder)) == ["design.json", "fits"]
+
+
+@pytest.mark.slow
+def test_loaded_it_draws_only_the_data_that_was_fitted(folder):
+    loaded, called = jm.load(folder), stored(folder)
+    for name in "pair", "columns":
+        np.testing.assert_array_equal(*(s.data(60, 1, scenario=name) for s in (loaded, called)))
+    for name in "chain", "lines", "sampler":  # Version 1 holds at most their marginal laws.
+        with pytest.raises(ValueError, match="call that made it"):
+            loaded.data(60, 1, scenario=name)
+    known = {"scenario": ["pair", "chain", "bounded"]}
+    pd.testing.assert_frame_equal(*(s.subset(**known).risk("kl") for s in (loaded, called)))
+
+
+@pytest.mark.slow
+def test_it_extends(folder, fitted):
+    truths = {"pair": PAIR, "new": jm.Mixture(jm.Gaussian(), [1], [0], [1])}
+    estimators = [jm.EM(), jm.EM(tol=0.1)]
+    study = jm.study(truths, [50, 60], 5, max_k=2, seed=7, estimator=estimators, out=folder)
+    assert sum(fitted) == 8 * 5 - 3
+    assert f"(3 by 0.1.0, 37 by {jm.__version__})" in repr(study)
+    on_disk = pd.read_parquet(folder / "fits")
+    assert len(on_disk) == len(jm.load(folder).fits()) == 63 + 37 * 2
+    assert on_disk.version.count() == 37 * 2
+    old = pd.read_parquet(FIXTURE / "fits")
+    pd.testing.assert_frame_equal(stored(folder).fits()[old.columns], old)
+    assert sum(fitted) == 37
+
+
+@pytest.mark.slow
+def test_a_multivariate_t_resumes_though_jax_rounds_its_draws_differently(tmp_path, monkeypatch):
+    truth = jm.Mixture(jm.StudentT(df=3), [1], [[0, 0]], scale=1.0)
+    first = jm.study(truth, 60, 3, k=1, out=tmp_path).data(60, 0)
+    chisquare = jax.random.chisquare
+    monkeypatch.setattr(jax.random, "chisquare", lambda *a, **k: chisquare(*a, **k) * (1 + 4e-7))
+    jax.clear_caches()
+    for study in jm.study(truth, 60, 5, k=1, out=tmp_path), jm.load(tmp_path):
+        assert study.replicates == 5
+        assert 0 < abs(study.data(60, 0) / first - 1).max() < 1e-6
 
 
 @pytest.mark.slow
@@ -72,7 +114,7 @@ def test_a_seed_draws_the_data_that_was_fitted(folder):
         assert np.log(density).sum() == pytest.approx(expected)
 
 
-def test_a_new_folder_has_the_same_manifest(tmp_path):
+def test_a_new_folder_describes_a_cell_as_version_1_did(tmp_path):
     jm.study({"pair": PAIR}, 60, 1, max_k=2, seed=7, out=tmp_path)
     new, old = (json.loads((path / "design.json").read_text()) for path in (tmp_path, FIXTURE))
-    assert new == old | {"cells": old["cells"][:1]}
+    assert (new["seed"], new["cells"]) == (old["seed"], old["cells"][:1])

@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import jaxmix as jm
+
 pytestmark = pytest.mark.slow
 
 
@@ -73,14 +75,33 @@ def two_processes(*own):
 
 
 def test_killed_at_several_points_a_study_resumes_to_the_same_result(workers, succeed, tmp_path):
-    # While writing the design; while writing a chunk; between chunks; while writing again.
-    points = [("write", 1, 0), ("write", 4, 2), ("fit", 4, 5), ("write", 2, 6)]
+    # A run writes the design, the columns and then its chunks. It dies in each, and between two.
+    points = [("write", 1, 0), ("write", 2, 0), ("write", 5, 2), ("fit", 4, 5), ("write", 4, 6)]
     for stage, call, kept in points:
         codes, errors = workers(["--out", "out", f"--kill-at-{stage}", str(call)])
         assert codes == [-signal.SIGKILL], errors
-        assert len(list(tmp_path.glob("out/fits/*.parquet"))) == kept
+        assert len(list(tmp_path.glob("out/fits/cell*"))) == kept
     succeed(["--out", "out"])
-    assert len(os.listdir(tmp_path / "out" / "fits")) == 8
+    assert len(os.listdir(tmp_path / "out" / "fits")) == 1 + 8
+
+
+def test_two_runs_on_one_folder_with_random_kills_leave_one_row_for_each_fit(
+    workers, succeed, basic, tmp_path
+):
+    rng, runs = np.random.default_rng(0), [["--out", "out", "--chunk", size] for size in "37"]
+    for _ in range(2):
+        kills = [
+            [f"--kill-at-{rng.choice(['write', 'fit'])}", str(rng.integers(3, 6))] for _ in runs
+        ]
+        codes, errors = workers(*(run + kill for run, kill in zip(runs, kills, strict=True)))
+        assert set(codes) <= {0, -signal.SIGKILL}, errors
+        assert -signal.SIGKILL in codes
+        assert not pd.read_parquet(tmp_path / "out/fits").duplicated(["n", "replicate", "k"]).any()
+    succeed(*runs)
+    stored, fits = pd.read_parquet(tmp_path / "out" / "fits"), basic.fits()
+    pd.testing.assert_frame_equal(stored[fits.columns], fits, rtol=1e-9)
+    pd.testing.assert_frame_equal(jm.load(tmp_path / "out").table(), basic.table())
+    assert not list(tmp_path.glob("out/fits/.*"))
 
 
 def test_four_devices_choose_as_one_does(succeed):
@@ -89,7 +110,9 @@ def test_four_devices_choose_as_one_does(succeed):
 
 def test_two_processes_share_the_work_without_sharing_a_folder(succeed, tmp_path):
     succeed(*two_processes(["--out", "first"], ["--out", "second"]))
-    first, second = (os.listdir(tmp_path / name / "fits") for name in ("first", "second"))
+    first, second = (
+        [file.name for file in tmp_path.glob(f"{name}/fits/cell*")] for name in ("first", "second")
+    )
     assert len(first) == len(second) == 4
     assert not set(first) & set(second)
 

@@ -9,6 +9,8 @@ from scipy import stats
 import jaxmix as jm
 from jaxmix.studies import Scenario
 
+ONE = jm.Mixture(jm.Gaussian(), [1], [0], [1])
+
 
 def normal(key, n):
     return jax.random.normal(key, (n,))
@@ -18,13 +20,44 @@ def generator(key):
     return np.random.default_rng(jax.random.key_data(key).tolist())
 
 
+def selections(study, n, **labels):
+    """Each replicate, fitted on its own."""
+    return [
+        jm.select(study.data(n, i, **labels), max_k=3, prune=False, seed=study.seed(n, i, **labels))
+        for i in range(study.replicates)
+    ]
+
+
+def test_each_replicate_has_start_draws_of_its_own(run, basic):
+    """On one data set over and over, only the starts can tell the replicates apart."""
+    x = np.random.default_rng(0).normal(size=40)
+    study = run(lambda key, n: x, 40, 12, chunk=5)
+    heights = study.evidence(40).log_likelihoods
+    assert len(np.unique(heights[:, 2])) > 3
+    np.testing.assert_allclose(
+        [each.log_likelihoods for each in selections(study, 40)], heights, 1e-12
+    )
+    assert len({basic.seed(n, i) for n in (40, 400) for i in range(40)}) == 80
+
+
+def test_pruning_is_an_option_that_limits_the_criteria(again):
+    whole, pruned = (again(n=400, out=None, truth=ONE, **own) for own in ({}, {"prune": True}))
+    assert "pruned" not in set(whole.statuses().status)
+    assert "pruned" in set(pruned.statuses().status)
+    pd.testing.assert_frame_equal(pruned.choose(jm.BIC()).table(), whole.choose(jm.BIC()).table())
+    with pytest.raises(ValueError, match="prune=False"):
+        pruned.choose(jm.SBIC())
+    with pytest.raises(ValueError, match="leave out prune=True"):
+        again(criteria=jm.AIC(), prune=True)
+
+
 def test_the_table_counts_what_select_chooses_on_each_replicate(basic):
     table = basic.table()
     assert list(table) == ["n", "criterion", "k", "proportion", "standard_error"]
-    many = jm.select_many([basic.data(40, i) for i in range(40)], max_k=3, seed=1)
+    alone = selections(basic, 40)
     for criterion in jm.AIC(), jm.BIC():
         rows = table[(table.n == 40) & (table.criterion == str(criterion))]
-        chose = many.choose(criterion).k[:, None] == [1, 2, 3]
+        chose = np.array([[each.choose(criterion).k] for each in alone]) == [1, 2, 3]
         np.testing.assert_allclose(rows.proportion, chose.mean(0))
         np.testing.assert_allclose(rows.standard_error, stats.sem(chose, ddof=0))
 
@@ -140,6 +173,12 @@ REGRESSION = jm.Mixture(jm.Gaussian(), [0.5, 0.5], coef=[[0, 2], [1, -2]], scale
         ({"criteria": [jm.BIC(), jm.BIC()]}, "More than one criterion"),
         ({"criterion": jm.BIC()}, "criteria="),
         ({"losses": "mse"}, "No loss is named"),
+        ({"losses": {"k": min}}, "that name is taken"),
+        ({"criteria": jm.SlopeHeuristic()}, "at least 4 orders"),
+        ({"n": range(1, 10_001), "estimator": dict.fromkeys(range(11), jm.EM())}, "100,000 comb"),
+        ({"estimator": jm.MinimumL2(lambda n: 40 - n)}, r"bandwidth\(40\) must be a positive"),
+        ({"progress": "no"}, "progress must be"),
+        ({"out": 3}, "out must be"),
         ({"k": 2}, "not both"),
         ({"maxk": 2}, "Unknown option"),
     ],
@@ -187,7 +226,8 @@ def test_regressions_are_drawn_from_a_mixture_or_a_sampler(run):
     for name in truths:
         coef = result.parameters(300, 2, scenario=name)["coef"]
         np.testing.assert_allclose(coef.mean(0), [[0, 2], [1, -2]], atol=0.05)
-        alone = jm.select(**result.data(300, 3, scenario=name), max_k=3)
+        seed = result.seed(300, 3, scenario=name)
+        alone = jm.select(**result.data(300, 3, scenario=name), max_k=3, prune=False, seed=seed)
         stored = result.evidence(300, scenario=name).log_likelihoods[3]
         np.testing.assert_allclose(alone.log_likelihoods, stored)
 
@@ -199,7 +239,7 @@ def test_estimators_are_compared_on_the_same_data(pair):
     assert list(result.risk())[:3] == ["estimator", "n", "loss"]
     assert result.slopes().estimator.tolist() == ["EM()", "PseudoLikelihood(bandwidth=0.3)"]
     for estimator in estimators:
-        alone = jm.fit(result.data(100, 5), 2, estimator=estimator)
+        alone = jm.fit(result.data(100, 5), 2, estimator=estimator, seed=result.seed(100, 5))
         stored = result.parameters(100, 2, estimator=estimator)
         np.testing.assert_allclose(stored["loc"][5], alone.mixture.loc, rtol=1e-6)
 
@@ -235,7 +275,7 @@ def test_a_family_of_ones_own_is_studied_like_any_other(tmp_path):
 
 @pytest.mark.slow
 def test_any_criterion_applies_afterwards(basic):
-    many = jm.select_many([basic.data(400, i) for i in range(40)], max_k=3, seed=1)
+    alone = selections(basic, 400)
     for criterion in jm.SBIC(), jm.ICL():
         chosen = basic.choose(criterion).chosen().query("n == 400")
-        np.testing.assert_array_equal(chosen.k, many.choose(criterion).k)
+        np.testing.assert_array_equal(chosen.k, [each.choose(criterion).k for each in alone])

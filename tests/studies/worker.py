@@ -29,6 +29,7 @@ if __name__ == "__main__":
     parser.add_argument("--out")
     parser.add_argument("--devices", type=int, default=1)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--chunk", type=int, default=11)
     parser.add_argument("--coordinator")
     parser.add_argument("--process", type=int)
     parser.add_argument("--kill-at-write", type=int)
@@ -50,6 +51,6 @@ if __name__ == "__main__":
     truth = jm.Mixture(jm.Gaussian(), [0.4, 0.6], [0, 3], [1, 0.7])
     criteria = [jm.AIC(), jm.BIC()]
     result = jm.study(
-        truth, [40, 400], 40, criteria, max_k=3, seed=given.seed, out=given.out, chunk=11
+        truth, [40, 400], 40, criteria, max_k=3, seed=given.seed, out=given.out, chunk=given.chunk
     )
     result.chosen().merge(result.fits()).to_parquet(given.result)

@@ -1,0 +1,63 @@
+"""The directions in which a fit's parameters are free. Every constraint on them is linear."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxmix.bounds import Bounds
+from jaxmix.families import Elliptical
+from jaxmix.mixture import Mixture
+from jaxmix.results import Fit
+
+Directions = Float[np.ndarray, "directions *entries"]
+
+
+def free_directions(fit: Fit, bounds: Bounds) -> dict[str, Directions]:
+    """For each parameter, its own. One that is on a bound is held there."""
+    mixture = fit.mixture
+    assert mixture is not None
+    # With a gate, the weights only record its average.
+    names = [name for name in mixture.estimated if name != "weights" or mixture.gate is None]
+    return {
+        name: np.reshape(
+            [
+                np.multiply.outer(across, within)
+                for across in _across(fit, name, bounds)
+                for within in _within(mixture, name, bounds)
+            ],
+            (-1, *mixture.parameters[name].shape),
+        )
+        for name in names
+    }
+
+
+def _across(fit: Fit, name: str, bounds: Bounds) -> Float[np.ndarray, "directions k"]:
+    """Which components move together."""
+    free = np.delete(np.eye(fit.k), fit.on_bounds.get(name, ()), 0)
+    if name == "weights":  # They keep their sum.
+        return free[1:] - free[:1] if fit.k * bounds.min_weight < 1 else free[:0]
+    if name == "gate":  # It is relative to the first component.
+        return free[1:]
+    if isinstance(fit.family, Elliptical) and fit.family.tied and name.startswith("scale"):
+        return np.ones((int(len(free) == fit.k), fit.k))
+    return free
+
+
+def _within(mixture: Mixture, name: str, bounds: Bounds) -> Iterator[np.ndarray]:
+    """Which entries of one component move together."""
+    shape, family = mixture.parameters[name].shape[1:], mixture.family
+    limits = {"loc": bounds.loc, "scale": bounds.scale, "df": bounds.df}
+    ends = limits.get(name.removesuffix("_matrix"), (-np.inf, np.inf))
+    is_free = np.broadcast_to(np.less(*ends), shape)
+    structure = family.covariance if isinstance(family, Elliptical) and len(shape) == 2 else "full"
+    if structure == "spherical":
+        yield from [np.eye(shape[0])] * int(is_free.all())
+        return
+    for at in np.ndindex(shape):
+        if is_free[at] and (
+            len(at) < 2 or at[0] == at[1] or (at[0] < at[1] and structure == "full")
+        ):
+            direction = np.zeros(shape)
+            direction[at] = direction[at[::-1]] = 1
+            yield direction
