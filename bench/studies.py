@@ -1,4 +1,4 @@
-"""The cost of studies: `python -m bench.studies [paper] [memory]`.
+"""The cost of studies: `python -m bench.studies [paper] [memory] [refusals]`.
 
 Each measurement runs in a fresh process with no compilation cache.
 """
@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 
@@ -34,6 +35,11 @@ def paper_twice() -> None:
     print(report.sections[-1])
 
 
+def peak_so_far() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
+
+
 def peak_memory(replicates: int) -> float:
     """In MiB, less the results themselves."""
     import jaxmix as jm
@@ -42,8 +48,7 @@ def peak_memory(replicates: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         result = jm.study(truth, 100, replicates, max_k=3, out=folder, progress=False)
         result.table()
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
+    peak = peak_so_far()
     kept = sum(records.nbytes for records in result.records) / 2**20
     print(f"{replicates:,} replicates: {since(start)}, peak {peak:.0f} MiB, results {kept:.0f} MiB")
     return peak - kept
@@ -63,10 +68,64 @@ def memory() -> None:
     print(f"peak memory, results aside: {large / small:.2f}× for ten times the replicates")
 
 
+def past_limits() -> dict[str, tuple[str, str | int]]:
+    """Each input's file name, and its text or its size."""
+    saved = (Path(__file__).parents[1] / "tests/interfaces/version-1/selection.json").read_text()
+    truth = "\n[truth]\nweights = [1]\nscale = 1\nloc = "
+    grid = "".join(truth.replace("truth", f"truths.{i}") + "[0]" for i in range(10_000))
+    texts = {
+        "nu = 10^12": saved.replace('"eps_bic"', f'"nu_bic", "nu": {10**12}'),
+        "an order of 2 × 10^7": saved.replace('"orders": [', '"orders": [20000000, '),
+        "a file of 8 GiB": 2**33,
+    }
+    studies = {
+        "a study file of 8 GiB": 2**33,
+        "a truth of 300,000 columns": f"n = 9{truth}[{[0] * 300_000}]",
+        "100,000 values of n": f"n = {[*range(1, 100_001)]}{truth}[0]",
+        "50,000 families": f"n = 9\nfamily = {[f't:{i + 1}' for i in range(50_000)]}{truth}[0]",
+        "10,000 truths, 11 families": f"n = 9\nfamily = {[f't:{i + 1}' for i in range(11)]}{grid}",
+        "10,000 truths of 10^8 replicates": f"n = 9\nreplicates = {10**8}{grid}",
+        "10^8 replicates": f"n = 9\nreplicates = {10**8}{truth}[0]",
+        "2^31 numbers in a data set": f"n = {2**30}{truth}[[0, 0]]",
+    }
+    return (
+        {name: ("model.json", text) for name, text in texts.items()}
+        | {name: ("study.toml", text) for name, text in studies.items()}
+        | {"a design.json of 8 GiB": ("design.json", 2**33)}
+    )
+
+
+def refusal(name: str) -> None:
+    import jaxmix as jm
+    import jaxmix.studies.loading
+    from jaxmix.cli.study_file import read
+
+    file, content = past_limits()[name]
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, file)).write_text("" if isinstance(content, int) else content)
+        if isinstance(content, int):
+            os.truncate(path, content)
+        start, before = clocks(), peak_so_far()
+        try:
+            if file == "study.toml":
+                jm.study(**read(path))
+            else:
+                jm.load(folder if file == "design.json" else path)
+        except ValueError as error:
+            print(f"{name}: {since(start)}, {peak_so_far() - before:.0f} MiB more. {error!s:.150}")
+        else:
+            raise AssertionError(f"{name} was accepted.")
+
+
+def refusals() -> None:
+    for name in past_limits():
+        fresh(refusal, name)
+
+
 def main() -> None:
-    parts = {"paper": lambda: fresh(paper_twice), "memory": memory}
+    parts = {"paper": lambda: fresh(paper_twice), "memory": memory, "refusals": refusals}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="paper or memory; default: both")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="default: all of them")
     chosen = parser.parse_args().parts or list(parts)
     if unknown := set(chosen) - parts.keys():
         parser.error(f"choose from {', '.join(parts)}, not {min(unknown)}")

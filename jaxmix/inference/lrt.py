@@ -233,5 +233,5 @@ def _statistic(log_likelihoods: Float[np.ndarray, "*sets 2"]) -> Float[np.ndarra
     return 2 * np.maximum(log_likelihoods[..., 1] - log_likelihoods[..., 0], 0)
 
 
-def _p_value(statistic: np.ndarray, null: np.ndarray) -> np.ndarray:
+def _p_value(statistic: Any, null: np.ndarray) -> np.ndarray:
     return (1 + (null >= statistic[..., None]).sum(-1)) / (1 + np.isfinite(null).sum(-1))

@@ -107,12 +107,12 @@ def _fit(family: Family, record: Record) -> Fit:
         raise ValueError("k does not match the parameters")
     if fitted is None and record["log_likelihood"] is not None:
         raise ValueError("a log-likelihood has no mixture")
-    numbers = {
+    numbers: Record = {
         name: math.nan if record[name] is None else record[name]
         for name in ("log_likelihood", "entropy")
     }
     on_bounds = record.get("on_bounds", {})  # Version 1 has none.
-    converted = {
+    converted: Record = {
         "mixture": fitted,
         "atoms": tuple(map(_atom, record["atoms"])),
         "outliers": tuple(record["outliers"]),

@@ -5,6 +5,8 @@ import string
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jaxmix.checks import require_choice, require_count
 
 if TYPE_CHECKING:
@@ -56,44 +58,48 @@ def _marked_up(
     def text(value: Any) -> str:
         return escape(" ".join("".join(c if c.isprintable() else " " for c in str(value)).split()))
 
-    is_number = {name: column.dtype.kind in "iuf" for name, column in table.items()}
+    numeric = {name for name, column in table.items() if column.dtype.kind in "iuf"}
     cells = pd.DataFrame(
         {
-            name: _numbers(column, digits, minus) if is_number[name] else column.map(text)
+            name: _numbers(column, digits, minus) if name in numeric else column.map(text)
             for name, column in table.items()
         }
     )
     names = list(table.columns)
-    estimate = names[-1]
-    if _ERROR in names[1:]:
-        estimate = names[names.index(_ERROR) - 1]
-        if is_number[estimate] and is_number[_ERROR]:
-            both = _numbers(table[[estimate, _ERROR]], digits, minus)
-            shown = both[estimate] + (" (" + both[_ERROR] + ")").where(both[_ERROR] != "", "")
-            cells = cells.assign(**{estimate: shown}).drop(columns=_ERROR)
-    headings = [text(name) for name in cells.columns]
-    sides = ["right" if is_number[name] else "left" for name in cells.columns]
+    estimate = names[names.index(_ERROR) - 1] if _ERROR in names[1:] else names[-1]
+    if _ERROR in names[1:] and {estimate, _ERROR} <= numeric:
+        value, error = _numbers(table[[estimate, _ERROR]], digits, minus).to_numpy().T
+        cells[estimate] = np.where(error == "", value, value + " (" + error + ")")
+        del cells[_ERROR]
+    shown, values = list(cells.columns), list[str]()
     if across is not None:
-        labels = names[: names.index(estimate)]
-        require_choice("across", across, labels or [None])
-        if table.duplicated(labels).any():
-            raise ValueError(f"across needs rows that differ in {', '.join(labels)}.")
-        rest = [name for name in labels if name != across]
-        down = table.groupby(rest, sort=False, dropna=False).ngroup() if rest else 0 * table.index
-        over = table.groupby(across, sort=False, dropna=False).ngroup()
-        wide = cells[estimate].set_axis([down, over]).unstack(fill_value="")
-        values = cells[across].groupby(over).first()
-        headings = [*map(text, rest), *(f"{text(across)} = " * is_number[across] + values)]
-        sides = [sides[names.index(name)] for name in rest] + ["right"] * len(values)
-        cells = pd.concat([cells[rest].groupby(down).first(), wide], axis=1)
-    rows = cells.to_numpy().tolist()
+        labels = table[names[: names.index(estimate)]]
+        shown, values, cells = _spread(labels, cells, across, estimate)
+        values = [f"{text(across)} = " * (across in numeric) + value for value in values]
+    sides = ["right" if name in numeric else "left" for name in shown] + ["right"] * len(values)
+    rows, headings = cells.to_numpy().tolist(), [*map(text, shown), *values]
     return tabulate(rows, headings, style, colalign=sides if rows else None, disable_numparse=True)
+
+
+def _spread(
+    labels: "pd.DataFrame", cells: "pd.DataFrame", across: str, estimate: str
+) -> tuple[list[str], list[str], "pd.DataFrame"]:
+    """The other labels, the values of `across`, and a table with a column for each of those."""
+    import pandas as pd
+
+    require_choice("across", across, list(labels) or [None])
+    if labels.duplicated().any():
+        raise ValueError(f"across needs rows that differ in {', '.join(labels)}.")
+    rest = [name for name in labels if name != across]
+    down = labels.groupby(rest, sort=False, dropna=False).ngroup() if rest else 0 * labels.index
+    over = labels.groupby(across, sort=False, dropna=False).ngroup()
+    wide = cells[estimate].set_axis([down, over]).unstack(fill_value="")
+    stubs = cells[rest].groupby(down).first()
+    return rest, cells[across].groupby(over).first().tolist(), pd.concat([stubs, wide], axis=1)
 
 
 def _numbers(values: Any, digits: int, minus: str) -> Any:
     """With the same decimals throughout, enough for two figures of the largest."""
-    import numpy as np
-
     array = values.to_numpy(float, na_value=np.nan)
     largest = abs(array[np.isfinite(array)]).max(initial=0)
     decimals = max(digits, 1 - int(np.floor(np.log10(largest)))) if 0 < largest < 1 else digits

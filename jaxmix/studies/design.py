@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Int, PRNGKeyArray
@@ -71,10 +72,21 @@ class Design:
                 f"A study takes 1 to {MAX_GRID_CELLS:,} pairs of a truth and an n; this one has "
                 f"{len(grid):,} truths and {len(sizes):,} values of n."
             )
-        cells: list[Cell] = []
-        for name, each in grid.items():
-            room = MAX_FITTED_CELLS - len(cells)
-            cells += _cells(name, each, sizes, seed, _with_orders(options), room)
+        shared = _with_orders(options)
+        scenarios = {
+            name: t if isinstance(t, Scenario) else Scenario(t) for name, t in grid.items()
+        }
+        ways = sum(_ways(shared | each.options) for each in scenarios.values())
+        if len(sizes) * ways > MAX_FITTED_CELLS:
+            raise ValueError(
+                f"A study takes at most {MAX_FITTED_CELLS:,} combinations of a truth, an n, an "
+                f"estimator and a family; this one has {len(sizes) * ways:,}. Split it."
+            )
+        cells = [
+            cell
+            for name, each in scenarios.items()
+            for cell in _cells(name, each, sizes, seed, shared)
+        ]
         return cls(tuple(cells), seed)
 
     @property
@@ -150,10 +162,15 @@ def _with_orders(options: Mapping[str, Any]) -> dict[str, Any]:
     return given | {"min_k": k, "max_k": k}
 
 
+def _ways(options: Mapping[str, Any]) -> int:
+    """In how many a truth is fitted."""
+    choices = options.get("estimator"), options.get("family")
+    return math.prod(len(each) for each in choices if isinstance(each, list | tuple | Mapping))
+
+
 def _cells(
-    name: str, truth: Any, sizes: Sequence[int], seed: Seed, shared: Mapping[str, Any], room: int
+    name: str, scenario: Scenario, sizes: Sequence[int], seed: Seed, shared: Mapping[str, Any]
 ) -> list[Cell]:
-    scenario = truth if isinstance(truth, Scenario) else Scenario(truth)
     options: dict[str, Any] = {
         "seed": seed,
         "prune": False,
@@ -165,21 +182,9 @@ def _cells(
     if source.mixture is not None and "init" not in options:
         options.setdefault("family", source.mixture.family)
     orders = options.pop("min_k", 1), options.pop("max_k", 9)
-    estimators, families = (
-        by_name("estimator", options.pop("estimator", EM())),
-        options.get("family"),
-    )
-    if (
-        len(sizes) * len(estimators) * (len(families) if isinstance(families, list | tuple) else 1)
-        > room
-    ):
-        raise ValueError(
-            f"A study takes at most {MAX_FITTED_CELLS:,} combinations of a truth, an n, an "
-            "estimator and a family. Split it."
-        )
     plans = [
         (label, plan)
-        for label, estimator in estimators.items()
+        for label, estimator in by_name("estimator", options.pop("estimator", EM())).items()
         for plan in api.plans(*orders, options | {"estimator": estimator, "progress": False})
     ]
     widths = source.widths(seed, sizes[0])
@@ -188,6 +193,6 @@ def _cells(
     for label, plan in plans:
         form = widths, plan.parameter_shapes(widths), plan.n_parameters(widths)
         cells += [Cell(name, label, n, source, plan, *form) for n in sizes]
-        for n in sizes if callable(plan.estimator.setting) else ():
-            plan.estimator.setting(n)  # type: ignore[misc, operator]  # Refuses a bad value now.
+        if callable(rule := cast(Any, plan.estimator.setting)):
+            list(map(rule, sizes))  # Refuses a bad value before any work.
     return cells

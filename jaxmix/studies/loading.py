@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,10 @@ import jax
 import msgspec
 import numpy as np
 
+from jaxmix.checks import require_finite
+from jaxmix.families.base import shaped
 from jaxmix.mixture import Mixture
+from jaxmix.mixture.pytree import checked_mixing
 from jaxmix.search.estimators import EM
 from jaxmix.search.plan import Plan
 from jaxmix.seeds import Seed, as_int
@@ -18,7 +22,7 @@ from jaxmix.storage.vocabulary import CRITERIA, Record
 from jaxmix.studies import absent, chunks, records
 from jaxmix.studies.chunks import Chunk
 from jaxmix.studies.design import MAX_RESULT_BYTES, Cell, Design
-from jaxmix.studies.losses import LOSSES, is_measurable
+from jaxmix.studies.losses import DISTANCES, LOSSES, checked_losses
 from jaxmix.studies.manifest import Manifest
 from jaxmix.studies.markov import HiddenMarkov
 from jaxmix.studies.records import Records
@@ -56,16 +60,43 @@ def load_study(folder: Path) -> Study:
             "after them; the jm.study call that made it completes it.",
             stacklevel=3,
         )
-    # In the order of a call that asks for them all.
-    first: dict[Any, int] = {}
-    places = [
-        [first.setdefault((*cell[:2], cell.plan.family)[:depth], len(first)) for depth in (1, 2, 3)]
-        for cell, _ in held
+    cells, results = zip(*_as_called(held), strict=True)
+    study = Study(Design(cells, seed), results, named_criteria(None))
+    # The last call may have been for a part of the folder, and suit only that.
+    usable = {name: each for name, each in criteria.items() if _works(study.choose, each)}
+    known = DISTANCES if any(map(_lacks_code, cells)) else LOSSES
+    losses = [
+        name for name in manifest.losses if name in known and _works(checked_losses, name, cells)
     ]
-    order = sorted(range(len(held)), key=lambda i: (places[i], held[i][0].n))
-    cells, results = zip(*(held[i] for i in order), strict=True)
-    losses = {n: n for n in manifest.losses if n in LOSSES and is_measurable(n, cells)}
-    return Study(Design(cells, seed), results, named_criteria(criteria or None), losses)
+    return Study(study.design, results, usable or study.criteria, checked_losses(losses, cells))
+
+
+def _as_called(held: list[tuple[Cell, Records]]) -> list[tuple[Cell, Records]]:
+    """In the order of one call for them all: by truth, estimator, family and n."""
+    first: dict[Any, int] = {}
+
+    def place(cell: Cell) -> list[int]:
+        labels = cell.scenario, cell.estimator, cell.plan.family
+        return [*(first.setdefault(labels[:depth], len(first)) for depth in (1, 2, 3)), cell.n]
+
+    return sorted(held, key=lambda pair: place(pair[0]))
+
+
+def _works(function: Callable[..., Any], *arguments: Any) -> bool:
+    try:
+        function(*arguments)
+    except ValueError:
+        return False
+    return True
+
+
+def _lacks_code(cell: Cell) -> bool:
+    """Whether its densities or its covariates came from a user's code."""
+    families = cell.plan.family, getattr(cell.source.mixture, "family", None)
+    laws = cell.source.tables.values()
+    return any(map(callable, laws)) or any(
+        isinstance(each, absent.AbsentFamily) for each in families
+    )
 
 
 def _read(manifest: Manifest, seed: Seed, own: list[Chunk]) -> tuple[Cell | None, Records, bool]:
@@ -84,7 +115,7 @@ def _read(manifest: Manifest, seed: Seed, own: list[Chunk]) -> tuple[Cell | None
 def _seed(words: list[int]) -> Seed:
     if len(words) == 2:
         return as_int(words)
-    return jax.random.wrap_key_data(np.array(words, np.uint32), impl="rbg")
+    return jax.random.wrap_key_data(jax.numpy.array(words, np.uint32), impl="rbg")
 
 
 def _cell(entry: Record, seed: Seed, table: "pa.Table") -> Cell:
@@ -99,6 +130,8 @@ def _cell(entry: Record, seed: Seed, table: "pa.Table") -> Cell:
     widths = sizes.get("loc", 1), sizes.get("coef", 1) - 1, sizes.get("gate", 1) - 1
     if isinstance(family, absent.AbsentFamily):
         shapes = {name: (size,) * (size > 1) for name, size in sizes.items()}
+        if "scale_matrix" in shapes:
+            shapes["scale_matrix"] = widths[:1] * 2
     else:
         shapes = Plan(family, EM(), *orders).parameter_shapes(widths)
     n_parameters = table["n_parameters"][: len(plan.orders)].to_numpy()
@@ -124,6 +157,9 @@ def _mixture(record: Record) -> Mixture:
     given = {name: value for name, value in dict(record).items() if name != "family"}
     if (family := rebuilt(record["family"])) is None:
         named = {name: np.array(value, float) for name, value in given.items()}
+        k = len(checked_mixing(named["weights"], None)["weights"])
+        for name, value in named.items():
+            require_finite(name, shaped(name, value, (k, *value.shape[1:])))
         return Mixture.unchecked(absent.AbsentFamily(record["family"]["type"]), named)
     unnamed = {"names": dict.fromkeys(layout.Names.__annotations__)}
     return decoding.mixture(family, msgspec.convert(given | unnamed, layout.Mixture))

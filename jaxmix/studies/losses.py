@@ -69,13 +69,6 @@ def checked_losses(given: Losses, cells: Sequence[Cell]) -> dict[str, Loss]:
     return named
 
 
-def is_measurable(name: str, cells: Sequence[Cell]) -> bool:
-    try:
-        return bool(checked_losses(name, cells))
-    except (ValueError, TypeError):
-        return False
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Measured:
     """One cell's losses, each worked out once. A user's own is called only for the fits wanted."""
@@ -122,6 +115,8 @@ def compared_parameters(cell: Cell) -> list[str]:
     """Those that place a component, in both the truth and the fits."""
     truth = cell.source.mixture.parameters if cell.source.mixture else {}
     shared = truth.keys() & cell.shapes.keys()
+    if any(np.shape(truth[name])[1:] != cell.shapes[name] for name in shared - {"gate"}):
+        return []
     ignored = {"weights", "gate"} | ({"df"} if isinstance(cell.plan.family, StudentT) else set())
     return [name for name in truth if name in shared - ignored]
 

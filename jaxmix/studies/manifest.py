@@ -68,17 +68,18 @@ class Manifest:
             raise ValueError(f"{damaged}: it must be a file of at most {MAX_BYTES >> 20} MiB.")
         try:
             stored = json.loads(path.read_bytes())
-            is_known = stored["format"] == FORMAT and stored["version"] in range(1, VERSION + 1)
+            kind, version = stored["format"], stored["version"]
+            is_known = kind == FORMAT and version in range(1, VERSION + 1)
             checked = msgspec.convert(stored, _Layout) if is_known else None
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise ValueError(f"{damaged} ({error!s:.200}). {ADVICE}") from None
         if checked is None:
             raise ValueError(
-                f"{path} is {stored['format']!r:.40}, version {stored['version']!r:.20}; this "
+                f"{path} is {kind!r:.40}, version {version!r:.20}; this "
                 f"jaxmix reads {FORMAT!r} up to version {VERSION}. Upgrade jaxmix."
             )
         # The cells stay as they were written, because the chunks' checksums cover them.
-        fields = {"additions": [len(stored["cells"])]} | dict(checked) | {"cells": stored["cells"]}
+        fields: Any = {"additions": [len(stored["cells"])], **checked, "cells": stored["cells"]}
         if sum(fields["additions"]) != len(stored["cells"]):
             raise ValueError(f"{damaged} (its additions do not add up to its cells). {ADVICE}")
         return Manifest(**fields)
@@ -118,7 +119,8 @@ class Manifest:
 
         require_same(self.seed, description["seed"], "seed")
         by_truth: dict[str, list[Record]] = {}
-        by_estimator, by_labels = {}, {}
+        by_estimator: dict[tuple[Any, ...], Record] = {}
+        by_labels: dict[tuple[Any, ...], list[int]] = {}
         for number, cell in enumerate(self.cells):
             kin = by_truth.setdefault(cell["scenario"], [])
             kin += [cell] * all(_family(cell) != _family(other) for other in kin)

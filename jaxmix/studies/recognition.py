@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxmix.storage.vocabulary import Record
 from jaxmix.studies import chunks, records
 from jaxmix.studies.design import Cell, Design
 from jaxmix.studies.manifest import Manifest
@@ -27,31 +28,41 @@ def redrawn(
     design: Design, description: Mapping[str, Any], manifest: Manifest, fits: Path
 ) -> Iterator[str]:
     """The names of the design's truths that draw other data than the folder's did."""
-    asked, stored = defaultdict(list), defaultdict(dict)
+    asked: dict[str, list[tuple[Cell, Record]]] = defaultdict(list)
+    stored: dict[str, dict[int, Record]] = defaultdict(dict)
     for cell, entry in zip(design.cells, description["cells"], strict=True):
         asked[cell.scenario].append((cell, entry))
     for number, entry in enumerate(manifest.cells):
         stored[entry["scenario"]][number] = entry
-    for name in (name for name in asked if name in stored):
-        (cell, _), entries = asked[name][0], stored[name]
-        prints = {entry["n"]: entry["draws"] for _, entry in asked[name]}
-        if prints.keys().isdisjoint(sizes := [entry["n"] for entry in entries.values()]):
-            prints[min(sizes)] = cell.source.fingerprint(design.key, min(sizes))
-        doubted = {i for i, e in entries.items() if prints.get(e["n"], e["draws"]) != e["draws"]}
-        if not doubted:
-            continue
-        found = sorted(chunks.listed(fits, entries), key=lambda chunk: chunk.cell not in doubted)
-        verdicts = (
-            _explains(own._replace(n=entry["n"]), design.key, chunk.first, table)
-            for chunk in found
-            for entry in [entries[chunk.cell]]
-            for own, wanted in asked[name]
-            if wanted["fit"]["family"] == entry["fit"]["family"]
-            and (table := chunk.read(manifest)) is not None
-        )
-        # With no fits to ask, a mixture has already been known by its parameters.
-        if not next(verdicts, cell.source.mixture is not None):
+    for name in asked:
+        if name in stored and not _is_same(asked[name], stored[name], design.key, manifest, fits):
             yield name
+
+
+def _is_same(
+    asked: list[tuple[Cell, Record]],
+    stored: dict[int, Record],
+    key: PRNGKeyArray,
+    manifest: Manifest,
+    fits: Path,
+) -> bool:
+    """For one truth's cells: in the design, with their descriptions, and in the folder."""
+    source, prints = asked[0][0].source, {entry["n"]: entry["draws"] for _, entry in asked}
+    if prints.keys().isdisjoint(sizes := [entry["n"] for entry in stored.values()]):
+        prints[min(sizes)] = source.fingerprint(key, min(sizes))
+    doubted = {i for i, e in stored.items() if prints.get(e["n"], e["draws"]) != e["draws"]}
+    if not doubted:
+        return True
+    for chunk in sorted(chunks.listed(fits, stored), key=lambda chunk: chunk.cell not in doubted):
+        entry = stored[chunk.cell]
+        alike = (cell for cell, own in asked if own["fit"]["family"] == entry["fit"]["family"])
+        if (cell := next(alike, None)) and (table := chunk.read(manifest)) is not None:
+            cell, shapes = cell._replace(n=entry["n"]), cell.shapes.items()
+            if records.sizes_in(table) != {name: math.prod(shape) for name, shape in shapes}:
+                return False
+            return is_drawn_by(cell, key, chunk.first, records.from_table(cell, table))
+    # With no fits to ask, a mixture has already been known by its parameters.
+    return source.mixture is not None
 
 
 def is_drawn_by(cell: Cell, key: PRNGKeyArray, first: int, fits: Records) -> bool:
@@ -67,8 +78,3 @@ def is_drawn_by(cell: Cell, key: PRNGKeyArray, first: int, fits: Records) -> boo
             error = abs(np.nansum(weight * terms) - fits["log_likelihood"][i, 0])
             agreements.append(error <= _ROUNDING * np.sqrt(n * cell.widths[0]))
     return bool(agreements) and all(agreements)
-
-
-def _explains(cell: Cell, key: PRNGKeyArray, first: int, table: Any) -> bool:
-    is_alike = records.sizes_in(table) == {name: math.prod(s) for name, s in cell.shapes.items()}
-    return is_alike and is_drawn_by(cell, key, first, records.from_table(cell, table))

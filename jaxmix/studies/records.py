@@ -76,7 +76,7 @@ def of_solutions(cell: Cell, found: Solution) -> Records:
 
 
 def evidence(cell: Cell, records: Records) -> Evidence:
-    columns = (records[name] for name in ("n_fitted", "log_likelihood", "entropy"))
+    columns = records["n_fitted"], records["log_likelihood"], records["entropy"]
     return Evidence(cell.plan.orders, cell.n_parameters, *columns, _Parameters(cell, records))
 
 

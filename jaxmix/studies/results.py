@@ -2,24 +2,21 @@
 
 import dataclasses
 import functools
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Int
 
 from jaxmix.checks import require_count, require_known
-from jaxmix.criteria import Criterion, Evidence, as_criterion, chosen_orders
-from jaxmix.families import Family
+from jaxmix.criteria import Criterion, as_criterion, chosen_orders
 from jaxmix.results.display import Displayed, Sections
 from jaxmix.search import pruning
 from jaxmix.search.solution import Status
-from jaxmix.seeds import as_int
-from jaxmix.studies import absent, recognition, records, summaries
-from jaxmix.studies.design import Cell, Design, by_name
+from jaxmix.studies import records, summaries
+from jaxmix.studies.design import Design, by_name
 from jaxmix.studies.losses import LOSSES, Loss, Losses, Measured, checked_losses, named_losses
-from jaxmix.studies.records import Records
+from jaxmix.studies.replicates import Replicates
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,24 +34,16 @@ def named_criteria(criteria: Criteria | None) -> dict[str, Criterion]:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Study(Displayed):
-    """The fits of every order to every replicate. No method refits.
+class Study(Replicates, Displayed):
+    """The fits of every order to every replicate. Only `lrt` fits anything again.
 
     Tables have a `scenario` column for a grid of truths, and `estimator` and `family` columns
     where the study compares those. An order of 0 stands for a replicate with no fit at all.
     """
 
-    design: Design
-    records: tuple[Records, ...]
-    """For each of the design's cells."""
     criteria: dict[str, Criterion]
     losses: dict[str, Loss] = dataclasses.field(default_factory=dict)
     _measured: dict[int, Measured] = dataclasses.field(default_factory=dict)
-
-    @property
-    def replicates(self) -> int:
-        """The most that any cell has. In a study from `jm.load`, some may have fewer."""
-        return max(map(len, self.records))
 
     def subset(self, *, replicates: int | None = None, **wanted: Any) -> "Study":
         """The part with these values of `n`, `scenario`, `estimator` or `family`, each one value
@@ -74,6 +63,7 @@ class Study(Displayed):
         for cell, fits in zip(self.design.cells, self.records, strict=True):
             is_pruned = fits["status"] == Status.PRUNED.code
             for criterion in named.values():
+                criterion.check(cell.plan.orders)
                 if pruning.could_win(criterion, records.evidence(cell, fits), is_pruned).any():
                     raise pruning.unfinished(criterion)
         return dataclasses.replace(self, criteria=named)
@@ -111,23 +101,6 @@ class Study(Displayed):
             .to_pandas()
             .assign(**{name: self._loss(index)(loss).ravel() for name, loss in self.losses.items()})
             for index, cell in enumerate(self.design.cells)
-        )
-
-    def statuses(self) -> "pd.DataFrame":
-        """How many of each order's fits ended with each status."""
-        return self._frame(
-            cell.all_labels | {"k": k, "status": records.STATUSES[codes], "count": counts}
-            for cell, fits in zip(self.design.cells, self.records, strict=True)
-            for k, column in zip(cell.plan.orders, fits["status"].T, strict=True)
-            for codes, counts in [np.unique(column, return_counts=True)]
-        )
-
-    def versions(self) -> "pd.DataFrame":
-        """How many replicates each version of jaxmix fitted."""
-        return self._frame(
-            cell.all_labels | {"version": names.astype(str), "replicates": counts}
-            for cell, fits in zip(self.design.cells, self.records, strict=True)
-            for names, counts in [np.unique(fits["version"], return_counts=True)]
         )
 
     def risk(self, losses: Losses | None = None) -> "pd.DataFrame":
@@ -186,56 +159,6 @@ class Study(Displayed):
 
         return lrt.run(self, replicates, **options)
 
-    def data(self, n: int, i: int, *, scenario: Any = None) -> Any:
-        """Replicate i, drawn again: an array, or a mapping to use as `jm.select(**data)`."""
-        require_count("i", i, 0, self.replicates - 1)
-        cell = self._drawable(self._find(n=n, scenario=scenario)[0])
-        draws = cell.source.draw(self.design.key, cell.n, range(i, i + 1))
-        tables = {role: each[0] for role, each in draws.items()}
-        return tables if len(tables) > 1 else tables["x"]
-
-    def seed(self, n: int, i: int, *, scenario: Any = None) -> int:
-        """That of replicate i's starts, with which `jm.select` repeats its fits."""
-        require_count("i", i, 0, self.replicates - 1)
-        cell = self.design.cells[self._find(n=n, scenario=scenario)[0]]
-        recipe = cell.source.recipe(self.design.seed, cell.n, cell.widths)
-        return as_int(*recipe.seeds(cell.plan, range(i, i + 1)))
-
-    def evidence(
-        self, n: int, *, scenario: Any = None, estimator: Any = None, family: Family | None = None
-    ) -> Evidence:
-        """What a criterion sees: log-likelihoods and entropies, as (replicates, orders)."""
-        [index] = self._find(n=n, scenario=scenario, estimator=estimator, family=family)
-        return records.evidence(self.design.cells[index], self.records[index])
-
-    def parameters(
-        self,
-        n: int,
-        k: int,
-        *,
-        scenario: Any = None,
-        estimator: Any = None,
-        family: Family | None = None,
-    ) -> dict[str, np.ndarray]:
-        """Those of the fits of order k, each as (replicates, k, ...); NaN where there is none."""
-        [index] = self._find(n=n, scenario=scenario, estimator=estimator, family=family)
-        return records.of_order(self.design.cells[index], self.records[index], k)
-
-    @property
-    def _has_choice(self) -> bool:
-        return any(len(c.plan.orders) > 1 for c in self.design.cells) or self._compares_families
-
-    @property
-    def _compares_families(self) -> bool:
-        return len(self._rivals()) < len(self.design.cells)
-
-    def _rivals(self) -> list[list[int]]:
-        """The cells that a criterion chooses among: they differ only in family."""
-        groups = defaultdict(list)
-        for index, cell in enumerate(self.design.cells):
-            groups[tuple(cell.labels.values())].append(index)
-        return list(groups.values())
-
     def _choices(self) -> Iterator[tuple[dict[str, Any], list[int], Choices, Choices]]:
         """For each group of rivals and each criterion, every replicate's choice of rival and k."""
         for rivals in self._rivals():
@@ -291,37 +214,6 @@ class Study(Displayed):
             for cell, fits in zip(self.design.cells, self.records, strict=True)
             for errors in summaries.parameter_errors(cell, fits)
         ]
-
-    def _drawable(self, index: int) -> Cell:
-        """A folder may know only a truth's marginal law, which would draw other data."""
-        cell, key = self.design.cells[index], self.design.key
-        is_known = cell.draws is None or cell.draws == cell.source.fingerprint(key, cell.n)
-        if not (is_known or recognition.is_drawn_by(cell, key, 0, self.records[index])):
-            absent.code()
-        return cell
-
-    def _find(self, **wanted: Any) -> list[int]:
-        """The cells with these labels. One may be left as None where there is no choice."""
-        labels = {i: cell.all_labels for i, cell in enumerate(self.design.cells)}
-        for name, value in wanted.items():
-            known = [*dict.fromkeys(each[name] for each in labels.values())]
-            if value is None and len(known) == 1:
-                continue
-            asked = by_name(name, value).keys()
-            if asked - set(map(str, known)):
-                raise ValueError(f"Give {name} as one of {known}, not {value!r}.")
-            labels = {i: each for i, each in labels.items() if str(each[name]) in asked}
-        return list(labels)
-
-    def _frame(self, parts: Iterable[Any]) -> "pd.DataFrame":
-        """One table, without the labels that tell no rows apart."""
-        is_used = {
-            "scenario": any(cell.scenario for cell in self.design.cells),
-            "estimator": len({cell.estimator for cell in self.design.cells}) > 1,
-            "family": self._compares_families,
-        }
-        unused = [name for name, used in is_used.items() if not used]
-        return summaries.stacked(parts).drop(columns=unused, errors="ignore")
 
     def _sections(self) -> Sections:
         families = ", ".join(dict.fromkeys(repr(cell.plan.family) for cell in self.design.cells))

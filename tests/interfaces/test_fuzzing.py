@@ -147,11 +147,12 @@ class Accepted(Exception):
     pass
 
 
+def accept(*_):
+    raise Accepted
+
+
 @fuzzing(500)
 def test_study_files(tmp_path, monkeypatch, data):
-    def accept(*_):
-        raise Accepted
-
     monkeypatch.setattr(running, "_allocate", accept)
     document = edited(data, data.draw(st.sampled_from(STUDIES)), SCALARS)
     (path := tmp_path / "study.toml").write_text(tomli_w.dumps(document))
@@ -190,6 +191,22 @@ def test_study_folders(tmp_path, data):
     else:
         rows = edited(data, rows)
     (folder / "design.json").write_text(json.dumps(design))
-    with contextlib.suppress(ValueError, TypeError, OverflowError, IndexError):
+    with contextlib.suppress(ValueError, TypeError, OverflowError, IndexError, pa.ArrowException):
         chunks.store(folder / "fits", Manifest.read(folder / "design.json"), 0, 0, pa.table(rows))
     assert_usable_or_refused(folder)
+
+
+@fuzzing(100)
+def test_a_call_on_an_edited_folder_loses_no_fit(tmp_path, monkeypatch, data):
+    monkeypatch.setattr(running, "fit_replicates", accept)
+    shutil.rmtree(folder := tmp_path / "study", ignore_errors=True)
+    shutil.copytree(FOLDER, folder)
+    design = edited(data, json.loads((FOLDER / "design.json").read_text()))
+    (folder / "design.json").write_text(json.dumps(design))
+    truth = jm.Mixture(jm.Gaussian(), [0.4, 0.6], [0, 3], [1, 0.7])
+    truth.sample(2**16, seed=0)  # Compiling is no part of reading.
+    with capped(), pytest.raises((Accepted, ValueError)) as caught:
+        jm.study({"pair": truth}, 60, 4, max_k=2, seed=7, out=folder)
+    assert caught.type is Accepted or str(folder) in str(caught.value)
+    kept = {file.read_bytes() for file in folder.rglob("cell*")}
+    assert kept == {file.read_bytes() for file in FOLDER.rglob("cell*")}

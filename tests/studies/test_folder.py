@@ -112,6 +112,7 @@ def test_draws_that_differ_by_rounding_are_the_same_study(again, pair, fitted):
         again(truth=sampler(1e-3), n=40, replicates=8)
 
 
+@pytest.mark.slow
 def test_a_chain_is_not_taken_for_its_marginal_law(again, pair):
     again(n=40, replicates=2)
     with pytest.raises(ValueError, match=r"different study.*draws"):
@@ -135,6 +136,7 @@ def test_a_run_that_is_overtaken_stores_no_replicate_twice(again, basic, tmp_pat
     assert spans[-1] == range(30, 40)
 
 
+@pytest.mark.slow
 def test_only_the_draft_of_a_dead_run_is_removed(again, tmp_path):
     again(n=40, replicates=2)
     with FileLock(tmp_path / ".lock"), replacing(tmp_path / "fits" / "notes.txt") as file:

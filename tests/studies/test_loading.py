@@ -94,6 +94,19 @@ def test_a_samplers_fits_open_and_its_data_needs_the_call(again, tmp_path):
         loaded.data(40, 0)
 
 
+@pytest.mark.slow
+def test_a_chain_is_drawn_again_from_its_folder(again, pair, tmp_path):
+    made = again(truth=jm.HiddenMarkov(pair, persistence=0.5), n=40, replicates=2)
+    np.testing.assert_array_equal(jm.load(tmp_path).data(40, 1), made.data(40, 1))
+
+
+def test_a_criterion_is_shown_only_if_it_suits_the_whole_folder(again, tmp_path):
+    one = jm.Mixture(jm.Gaussian(), [1], [0], [1])
+    again(truth={"pruned": one}, n=400, replicates=4, prune=True)
+    again(truth={"whole": one}, n=400, replicates=4, criteria=[jm.SBIC(), jm.BIC()])
+    assert list(jm.load(tmp_path).criteria) == ["BIC()"]
+
+
 class Exponential(jm.CustomFamily):
     parameters = {"rate": (0, None)}
 
@@ -105,23 +118,21 @@ class Exponential(jm.CustomFamily):
 
 
 @pytest.mark.slow
-def test_other_parameters_reach_pandas_and_a_family_of_ones_own_opens(pair, tmp_path):
+def test_other_parameters_reach_pandas_and_a_family_of_ones_own_opens(tmp_path):
     spread = jm.Mixture(jm.Gaussian(), [1], [0], [1])
     line = jm.Mixture(jm.Gaussian(), [1], coef=[[0, 2]], scale=0.3)
     truths = {
-        "chain": jm.HiddenMarkov(pair, persistence=0.5),
         "line": Scenario(line, covariates=spread),
         "own": jm.Mixture(Exponential(), [1], rate=[2]),
     }
     for name in truths:
-        jm.study({name: truths[name]}, 30, 3, k=1, out=tmp_path)
+        jm.study({name: truths[name]}, 30, 3, k=1, out=tmp_path, losses="kl")
     made, loaded = jm.study(truths, 30, 3, k=1, out=tmp_path), jm.load(tmp_path)
     stored = pd.read_parquet(tmp_path / "fits")
-    assert stored[["param_loc", "param_coef", "param_rate"]].count().tolist() == [3, 3, 3]
+    assert stored[["param_scale", "param_coef", "param_rate"]].count().tolist() == [3, 3, 3]
     assert_frame_equal(loaded.fits(), made.fits())
     assert_frame_equal(loaded.bias(), made.bias())
     assert repr(loaded) == repr(made)
-    for name in "chain", "line":
-        np.testing.assert_equal(*(study.data(30, 2, scenario=name) for study in (loaded, made)))
+    np.testing.assert_equal(*(study.data(30, 2, scenario="line") for study in (loaded, made)))
     with pytest.raises(ValueError, match=NEEDS_THE_CALL):
         loaded.subset(scenario="own").risk("kl")
