@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import warnings
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import NamedTuple
 
 import equinox as eqx
@@ -27,7 +26,7 @@ class Evidence(NamedTuple):
     n: Float[np.ndarray, " *sets"]
     log_likelihoods: Float[np.ndarray, "*sets orders"]
     entropies: Float[np.ndarray, "*sets orders"]
-    parameters: Mapping[str, np.ndarray] = MappingProxyType({})
+    parameters: Mapping[str, np.ndarray] = {}
 
 
 class Criterion(eqx.Module):

@@ -140,7 +140,7 @@ def test_failed_replicates_are_counted_and_shown():
         (lambda s: s.lrt(starts=0), "starts must be"),
         (lambda s: jm.Selection({s.family: {2: s.best}}, s.criterion).lrt(), "max_k above min_k"),
         (lambda s: dataclasses.replace(s.best, source=None).bootstrap(), "needs the data"),
-        (lambda s: jm.select_many([[1.0, 1.0]])[0].lrt(), "no fit to bootstrap.*invalid"),
+        (lambda s: jm.select_many([[1.0, 1.0]])[0].lrt(), "There is no fit: invalid"),
     ],
 )
 def test_bad_calls_are_named(selection, call, cause):

@@ -201,5 +201,5 @@ def test_criteria_can_be_traced(criterion):
         return criterion.scores(Evidence(ORDERS, DIMS, n, log_likelihoods, entropies))
 
     evidence = with_log_likelihoods(np.where(ORDERS == 7, np.nan, LOG_LIKELIHOODS))
-    traced = jax.jit(scores)(float(N), *evidence[3:])
+    traced = jax.jit(scores)(float(N), evidence.log_likelihoods, evidence.entropies)
     np.testing.assert_allclose(traced, criterion.scores(evidence), rtol=1e-5)
