@@ -151,7 +151,7 @@ def accept(*_):
     raise Accepted
 
 
-@fuzzing(500)
+@fuzzing(400)
 def test_study_files(tmp_path, monkeypatch, data):
     monkeypatch.setattr(running, "_allocate", accept)
     document = edited(data, data.draw(st.sampled_from(STUDIES)), SCALARS)

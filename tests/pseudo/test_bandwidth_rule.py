@@ -18,6 +18,7 @@ def rule(n):
     return 5 / math.sqrt(n)
 
 
+@pytest.mark.slow
 def test_l2_weights_take_it():
     by_rule, by_number = (jm.l2_weights(X, PAIR.loc, PAIR.scale, h) for h in (rule, 0.5))
     np.testing.assert_array_equal(by_rule, by_number)

@@ -68,7 +68,10 @@ def test_an_equal_design_may_be_spelled_differently(again, fitted):
     [
         ({"seed": 2}, "seed"),
         ({"n": 50, "max_k": 2}, "max_k is 3, not 2"),
-        ({"truth": lambda key, n: jax.random.normal(key, (n,)), "n": 50}, "truth"),
+        (
+            {"truth": jm.Mixture(jm.Gaussian(), [0.5, 0.5], [0, 3], [1, 0.7]), "n": 50},
+            "truth.weights",
+        ),
         ({"prune": True}, "prune"),
         ({"max_k": 4}, "max_k is 3, not 4"),
         ({"family": jm.Laplace()}, "family"),

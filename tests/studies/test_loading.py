@@ -82,6 +82,7 @@ def test_a_study_that_mixes_versions_says_so(again, tmp_path, monkeypatch):
     assert stored.version.tolist() == [jm.__version__] * 3 + ["9.1"] * 2
 
 
+@pytest.mark.slow
 def test_a_samplers_fits_open_and_its_data_needs_the_call(again, tmp_path):
     class Own(jm.BIC):
         pass
