@@ -103,7 +103,7 @@ def parameter_errors(cell: Cell, fits: Records) -> Iterator[dict[str, Any]]:
         raise ValueError(f"Some fits of k = {truth.k} were pruned: bias needs prune=False.")
     has_fit = ~np.isnan(fits["log_likelihood"][:, truth.k - cell.plan.min_k])
     fitted = {name: each[has_fit] for name, each in records.of_order(cell, fits, truth.k).items()}
-    costs = losses.separations(cell, fitted).mT ** 2
+    costs = np.fmin(losses.separations(cell, fitted).mT, 1e150) ** 2  # They must stay finite.
     pairing = np.array([linear_sum_assignment(cost)[1] for cost in costs], int).reshape(-1, truth.k)
     # A gate is identified only up to a shift, so its coefficients cannot be compared.
     for name in (name for name in truth.parameters if name in fitted.keys() - {"gate"}):
