@@ -15,6 +15,7 @@ from jaxmix.search.pruning import ranking
 from jaxmix.search.settings import CONVERGENCE, ROUNDS
 from jaxmix.solvers import implicit
 from jaxmix.solvers.loop import Evaluation, Goal, Iterate, Theta
+from jaxmix.solvers.newton import Newton
 from jaxmix.tracing import cast, varying_like, where
 
 
@@ -24,6 +25,8 @@ class _State(NamedTuple):
     """Each fit's last point that is known not to have collapsed."""
     guarded: Bool[Array, " orders"]
     """Whether it has gone back to that, and keeps the guard."""
+    is_sure: Bool[Array, " orders"]
+    """Whether the anchor is itself the guarded maximum on the rows."""
     feasible: Bool[Array, " orders"]
     """Whether it is known to meet the constraints in this precision."""
     needed: Bool[Array, " orders"]
@@ -49,7 +52,7 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
         return lax.while_loop(lambda state: state.pending.any(), attempt, state), None
 
     needed, nowhere = ~before.pruned[-len(orders) :], wanted & False
-    start = varying_like(problem.n, _State(fits, fits, nowhere, nowhere, needed, wanted))
+    start = varying_like(problem.n, _State(fits, fits, nowhere, nowhere, nowhere, needed, wanted))
     end, _ = lax.scan(on_level, start, jnp.arange(len(stage.levels), dtype=jnp.int32))
 
     fits = end.fits._replace(objective=jnp.where(wanted, end.fits.objective, -jnp.inf))
@@ -89,6 +92,9 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     on_nodes = tol * (stage.objective.node_share or CONVERGENCE.node_share)
     on_coreset = jnp.where(is_thinned, jnp.maximum(tol, ROUNDS.tol) * thinning, on_nodes)
     tol = jnp.where(is_coreset, on_coreset, tol)
+    if isinstance(stage.solver, Newton):  # One Gaussian has a closed form, which nodes share.
+        is_exact = (orders == 1) & (is_coreset == (search.model.coreset == "nodes"))
+        tol = jnp.where(is_exact, jnp.minimum(tol, jnp.finfo(tol.dtype).eps), tol)
 
     # With no penalty to converge under, a fit that would collapse is left at its anchor.
     is_held = state.guarded & (not search.model.has_penalty)
@@ -112,11 +118,16 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     needed = ranking(search, problem, heights, thinning).needed
     is_short = needed & ~(fits.remaining < tol) & (fits.steps < most) & ~is_held
     feasible = (state.feasible | state.pending) & ~collapsed
+    # A real cluster shrinks too, from an anchor that a coreset kept wide. So it is tried again.
+    lifts = (
+        state.guarded & ~state.is_sure & ~is_held & ~is_coreset & (fits.remaining < tol) & needed
+    )
     return _State(
         where(collapsed, state.anchor, fits),
-        where(is_thinned, fits, state.anchor),
-        state.guarded | collapsed,
+        where(is_thinned | lifts, fits, state.anchor),
+        (state.guarded | collapsed) & ~lifts,
+        state.is_sure | lifts,
         feasible,
         needed,
-        collapsed | (is_short & feasible & jnp.isfinite(fits.objective)),
+        collapsed | lifts | (is_short & feasible & jnp.isfinite(fits.objective)),
     )

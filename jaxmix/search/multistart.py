@@ -14,11 +14,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmix.search import degeneracy
-from jaxmix.search.insertion import Insertion
 from jaxmix.search.problem import Problem, Progress, Search, Stage
 from jaxmix.search.pruning import ranking, scores
-from jaxmix.search.settings import GUARD, ROUNDS
-from jaxmix.search.starts import Starts, Thetas, uniforms_for
+from jaxmix.search.settings import GUARD, ROUNDS, STARTS
+from jaxmix.search.starts import Posterior, Starts, Thetas, uniforms_for
 from jaxmix.solvers.loop import Goal, Iterate
 from jaxmix.tracing import cast, varying_like, where
 
@@ -35,31 +34,32 @@ class _State(NamedTuple):
     settled: Bool[Array, " max_k"]
     needed: Bool[Array, " max_k"]
     """The others are being pruned, and have one brief round on the first level."""
+    is_probing: Bool[Array, ""]
+    """Whether the finer level has yet to show anything that the first did not."""
 
 
 def multistart(stage: Stage, problem: Problem, before: Progress | None) -> Progress:
     """An order's first round splits the components of the order below. Its later ones run the
     winner beside swaps of its own components, for as long as those gain.
 
-    A second, finer level can show a component that the first could not. It begins at the last
-    order that the first level is sure of, and its rounds also insert tight clusters.
+    A second, finer level can show a component that the first could not. Its rounds also insert
+    tight clusters, and begin at the lowest order that stands to gain from them.
     """
     search, problem = stage.search, lax.stop_gradient(problem)
     given, first = _beginning(search, problem, before)
     nowhere = jnp.zeros_like(problem.feasible)
 
     def on_level(before: _State, turn: Array) -> tuple[_State, None]:
-        rounds = _Rounds(stage, problem, turn, before.needed & (turn > 0), given)
+        rounds = _Rounds(stage, problem, turn, before, given)
         fits = before.fits._replace(log_likelihood=before.fits.log_likelihood + jnp.nan)
-        start = before._replace(fits=fits, laps=0 * before.laps, settled=before.settled & False)
-        end = lax.while_loop(lambda state: rounds.due(state).any(), rounds.run, start)
-        score = scores(problem, end.fits.log_likelihood, rounds.thinning)
-        is_sure = jnp.append(score[1:] > score[:-1], False) | (search.orders < end.first)
-        return end._replace(first=is_sure.argmin().astype(jnp.int32) + 1), None
+        start = _State(fits, before.first, 0 * before.laps, nowhere, before.needed, turn > 0)
+        start = varying_like(problem.n, start)
+        return lax.while_loop(lambda state: rounds.due(state).any(), rounds.run, start), None
 
-    start = _State(given, first, 0 * given.steps, nowhere, ~nowhere)
+    start = _State(given, first, 0 * given.steps, nowhere, ~nowhere, nowhere[0])
     turns = jnp.arange(len(stage.levels), dtype=jnp.int32)
-    (fits, *_, needed), _ = lax.scan(on_level, varying_like(problem.n, start), turns)
+    end, _ = lax.scan(on_level, varying_like(problem.n, start), turns)
+    fits, needed = end.fits, end.needed
     flag = (
         _needs_precision(stage, problem, fits, needed) if before is None else before.needs_precision
     )
@@ -101,8 +101,8 @@ class _Rounds:
     stage: Stage
     problem: Problem
     turn: Int[Array, ""]
-    kept: Bool[Array, " max_k"]
-    """The orders that the level before needed."""
+    before: _State
+    """As the level before left it."""
     given: Iterate
     """The fits that the stage began with."""
 
@@ -113,7 +113,7 @@ class _Rounds:
     def due(self, state: _State) -> Bool[Array, " max_k"]:
         is_new = jnp.isnan(state.fits.log_likelihood) & (self.turn == 0)
         is_open = (self.stage.search.orders >= state.first) & self.problem.feasible
-        return is_open & (is_new | state.needed) & ~state.settled
+        return ~state.settled & is_open & (is_new | state.needed)
 
     def run(self, state: _State) -> _State:
         """A round of the lowest order that is due."""
@@ -122,18 +122,46 @@ class _Rounds:
         if len(self.stage.levels) == 1:
             return self._round(state, starts, incumbent, None)
 
-        level = self.problem.levels[self.stage.levels[1]]
-        insertion = Insertion(search, self.problem, level, starts.base, starts.uniforms)
-        blank = varying_like(self.problem.n, (starts.base.theta[0], 0 * self.problem.n))
-        row, gain = lax.cond(self.turn > 0, insertion.best, lambda: blank)
-        # If the first level left out no rows, only a tight cluster can have escaped it.
-        is_dull = (self.problem.levels[0].thinning == 1) & (gain < insertion.least_gain)
-        is_over = is_dull & (self.turn > 0) & (state.laps.sum() == 0)
-        return lax.cond(
-            is_over,
-            lambda: state._replace(settled=state.settled | True),
-            lambda: self._round(state, starts, incumbent, row),
+        problem, count = self.problem, min(STARTS.insertions, search.starts - 1)
+        finer = dataclasses.replace(
+            starts,
+            data=problem.levels[self.stage.levels[1]],
+            strength=self.stage.strength(problem, 1),
         )
+
+        def probe() -> tuple[Thetas, Array, Array]:
+            thetas, gain = finer.inserted(count)
+            height = Posterior.of(search, incumbent, finer.data).log_likelihood
+            return (
+                thetas,
+                height,
+                self._is_promising(index, gain, height - finer.posterior.log_likelihood),
+            )
+
+        blank = varying_like(
+            problem.n, (state.fits.theta[:1].repeat(count, 0), problem.n, problem.n < 0)
+        )
+        inserted, height, is_promising = lax.cond(self.turn > 0, probe, lambda: blank)
+        is_own = search.orders == index + 1
+        fits = state.fits._replace(
+            log_likelihood=jnp.where(is_own, height, state.fits.log_likelihood)
+        )
+        return lax.cond(
+            state.is_probing & ~is_promising,
+            lambda: state._replace(fits=fits, settled=state.settled | is_own),
+            lambda: self._round(state, starts, incumbent, inserted),
+        )
+
+    def _is_promising(self, index: Array, by_insertion: Array, by_own: Array) -> Bool[Array, ""]:
+        """Whether an insertion gains about as much over the order below as the order's fit. Where
+        the first level left out rows, it is enough that those were too few to support the order.
+        """
+        problem, thinning = self.problem, self.problem.levels[0].thinning
+        charge = (1 + self.stage.search.model.size) / 2 * jnp.log(problem.n) * self.thinning
+        score = scores(problem, self.before.fits.log_likelihood, thinning)
+        is_unsure = (thinning > 1) & ~(score[index] > score[index - 1])
+        to_beat = jnp.fmax(STARTS.rivalry * by_own, STARTS.promising * charge)
+        return (index > 0) & ((by_insertion > to_beat) | is_unsure)
 
     def _starts(self, state: _State, index: Array) -> tuple[Starts, Iterate]:
         """The round's, and the incumbent, which has no mass if there is none."""
@@ -143,8 +171,7 @@ class _Rounds:
         incumbent = jax.tree.map(itemgetter(index), own)
         lower = state.fits if self.stage.objective.is_likelihood else self.given
         below = jax.tree.map(itemgetter(jnp.maximum(index - 1, 0)), lower)
-        is_first = (self.turn > 0) & (index + 1 == state.first)
-        is_swap = (is_first | ((lap > 0) & (index > 1))) & self._is_usable(own)[index]
+        is_swap = (lap > 0) & (index > 1) & self._is_usable(own)[index]
         count = sum(search.model.form.widths) + 2
         return Starts(
             search,
@@ -159,22 +186,22 @@ class _Rounds:
         ), incumbent
 
     def _round(
-        self, state: _State, starts: Starts, incumbent: Iterate, row: Array | None
+        self, state: _State, starts: Starts, incumbent: Iterate, inserted: Thetas | None
     ) -> _State:
-        """An insertion and the incumbent, where there are any, push out the least likely splits."""
+        """Insertions and the incumbent, where there are any, push out the least likely splits."""
         search, order, index = self.stage.search, starts.order, starts.order - 1
         thetas, is_full = starts.grown(), state.needed[index]
-        if row is not None:
-            [place] = starts.places(jnp.array([-1]))
-            inserted = jnp.where((search.orders - 1 == place)[:, None], row, starts.base.theta)
+        if inserted is not None:
             thetas = _led_by(inserted, thetas, self.turn > 0)
         has_base = (order > 1) & (starts.base.mass.sum() > 0)
         is_usable = self._is_usable(jax.tree.map(lambda leaf: leaf[None], incumbent))[index]
         has_incumbent = is_usable | ~has_base
-        thetas = _led_by(incumbent.theta, thetas, has_incumbent)
+        thetas = _led_by(incumbent.theta[None], thetas, has_incumbent)
         is_contested = has_base & ~(jnp.asarray(self._is_closed)[index] & is_usable)
 
         steps = jnp.where(has_incumbent, ROUNDS.later_steps, ROUNDS.first_steps)
+        if search.model.coreset == "nodes":
+            steps = jnp.where(self.turn > 0, ROUNDS.fine_steps, steps)
         runs = (is_contested | (np.arange(search.starts) == 0)) & self.due(state).any()
         rivals = self._rivals(thetas, runs, order, jnp.where(is_full, steps, ROUNDS.brief_steps))
         merit, is_own = self._merit(rivals, order), search.orders == order
@@ -187,13 +214,19 @@ class _Rounds:
         again |= ~self._is_usable(fits)[index] & (starts.lap == 0)
         laps = state.laps + (is_own & is_full)
         is_done = jnp.where(is_full, ~again | (laps >= ROUNDS.most), ~exists)
-        needed = (
-            self.kept | ranking(search, self.problem, fits.log_likelihood, self.thinning).needed
-        )
-        after = _State(fits, state.first, laps, state.settled | (is_own & is_done), needed)
+        needed = ranking(search, self.problem, fits.log_likelihood, self.thinning).needed
+        needed |= self.before.needed & (self.turn > 0)
+        settled = state.settled | (is_own & is_done)
         # An `init` that left a component empty needs the orders below after all.
         is_stuck = search.is_local & ~has_base & ~self._is_usable(fits)[index] & (state.first > 1)
-        return after._replace(first=jnp.where(is_stuck, 1, state.first))
+        return _State(
+            fits,
+            jnp.where(is_stuck, 1, state.first),
+            laps,
+            settled,
+            needed,
+            state.is_probing & False,
+        )
 
     @property
     def _is_closed(self) -> Bool[np.ndarray, " max_k"]:
@@ -233,5 +266,5 @@ class _Rounds:
         return jnp.where(is_regular | (jnp.isfinite(merit) & ~is_regular.any()), merit, -jnp.inf)
 
 
-def _led_by(theta: Array, thetas: Thetas, condition: Array) -> Thetas:
-    return jnp.where(condition, jnp.concatenate([theta[None], thetas[:-1]]), thetas)
+def _led_by(leaders: Thetas, thetas: Thetas, condition: Array) -> Thetas:
+    return jnp.where(condition, jnp.concatenate([leaders, thetas[: -len(leaders)]]), thetas)

@@ -1,5 +1,6 @@
 """Ways to share the rows among one component more: cuts of a single component, and k-means."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -16,7 +17,8 @@ from jaxmix_kernels import einsum
 Shares = Float[Array, "k n"]
 """Each row's weight times each component's responsibility for it."""
 
-_GOLDEN_RATIO = 0.618034
+GOLDEN_RATIO, GOLDEN_WORD = 0.618034, np.uint32(2654435761)
+"""Its multiples are spread evenly, modulo 1 and modulo 2³²."""
 _LOG_RADII, _BISECTIONS = (-20.0, 6.0), 9
 """Where a neighbourhood's squared radius is sought, in its component's own metric."""
 
@@ -33,44 +35,49 @@ class Cuts(NamedTuple):
 def cuts(
     deviation: Float[Array, "#k features n"],
     share: Shares,
-    fewest: Any,
-    starts: int,
     uniforms: Array,
+    groups: Callable[[Float[Array, "k features n"]], Cuts],
 ) -> Cuts:
-    """Each component in two; and about rows spread through the data, neighbourhoods that take at
-    least `fewest` rows of the component that owns them.
-    """
-    (k, _), features, dtype = share.shape, deviation.shape[1], share.dtype
+    """Each component in two; and small groups of rows, given the whitened deviations."""
+    k, features = len(share), deviation.shape[1]
     portion = share / (share.sum(1, keepdims=True) + TINY_MASS)
     deviation = deviation - (deviation * portion[:, None]).sum(2, keepdims=True)
-    covariance = einsum("kan,kbn->kab", deviation * portion[:, None], deviation)
-    ridge = jnp.finfo(dtype).tiny ** 0.5 * np.eye(features, dtype=dtype)
-    whitener = linalg.invert_lower(linalg.cholesky(linalg.padded(covariance) + ridge))
-    white = linalg.matmul(whitener, deviation)
+    white = linalg.matmul(_whitener(deviation, portion), deviation)
     # In the data's own metric, a cut crosses the longest axis. In the component's, it can part
     # clusters that lie side by side.
     views = jnp.concatenate([deviation, white]) if features > 1 else white
     view, halved = np.divmod(np.arange(len(views), dtype=np.int32), k)
     halves = _two_means(views, jnp.tile(portion, (len(views) // k, 1)), uniforms[-features:] - 0.5)
+    owner, taken, kind = groups(white)
+    return Cuts(jnp.r_[halved, owner], jnp.r_[halves, taken], np.r_[-1 - view, kind])
 
-    kinds = len(STARTS.neighbourhoods)
+
+def neighbourhoods(
+    share: Shares, fewest: Any, starts: int, offset: Array, white: Float[Array, "k features n"]
+) -> Cuts:
+    """About rows spread through the data. Each takes at least `fewest` of its owner's rows."""
+    (k, features, _), dtype, kinds = white.shape, share.dtype, len(STARTS.neighbourhoods)
     count = STARTS.centres_per_ten_orders * -(-k // 10) // max(1, features // STARTS.local_features)
     places = np.arange(max(count, kinds * starts // 2), dtype=np.int32)
-    centres = _rows_at(share.sum(0), (places.astype(dtype) + kinds * uniforms[0]) / len(places))
+    centres = _rows_at(share.sum(0), (places.astype(dtype) + kinds * offset) / len(places))
     owner, kind = share[:, centres].argmax(0).astype(np.int32), places % kinds
     distance = ((white[owner] - white[owner, :, centres][..., None]) ** 2).mean(1)
     wanted = share.sum(1)[owner] * np.array(STARTS.neighbourhoods, dtype)[kind]
-    nearest = _nearest(distance, share[owner], jnp.maximum(wanted, fewest))
-    return Cuts(jnp.r_[halved, owner], jnp.r_[halves, nearest], np.r_[-1 - view, kind])
+    return Cuts(owner, _nearest(distance, share[owner], jnp.maximum(wanted, fewest)), kind)
 
 
 def k_means(data: Data, share: Shares, order: Any, count: int, offset: Any) -> Array:
     """(count, k, n) shares, by Lloyd's steps from rows spread evenly through the data; and in every
     second partition, from the fit's own centres and one such row. EM cannot move rows between
-    components that have many parameters each, but k-means can.
+    components that have many parameters each, but k-means can. Distances are in the metric of the
+    fit's pooled covariance, which is free of units and stresses the columns that part clusters.
     """
     points, components = jnp.nan_to_num(data.values), np.arange(len(share), dtype=np.int32)[:, None]
-    offsets = (offset + _GOLDEN_RATIO * np.arange(count, dtype=share.dtype))[:, None, None]
+    if len(points) > 1:
+        means = einsum("kn,pn->pk", share, points) / (share.sum(1) + TINY_MASS)
+        residual = points - einsum("pk,kn->pn", means, share / (share.sum(0) + TINY_MASS))
+        points = linalg.matmul(_whitener(residual[None], data.weight[None]), points[None])[0]
+    offsets = (offset + GOLDEN_RATIO * np.arange(count, dtype=share.dtype))[:, None, None]
     is_inherited = (np.arange(count) % 2 == 1)[:, None, None]
     places = offsets + jnp.where(is_inherited, 0, components.astype(share.dtype) / order)
     is_seed = _rows_at(data.weight, places) == jnp.arange(len(data))
@@ -83,7 +90,13 @@ def k_means(data: Data, share: Shares, order: Any, count: int, offset: Any) -> A
         closeness = jnp.where(components < order, closeness, -jnp.inf)
         return (closeness == closeness.max(1, keepdims=True)) * data.weight
 
-    return repeat(STARTS.k_means_steps, step, first)
+    return repeat(STARTS.k_means_steps * (1 + len(points).bit_length()), step, first)
+
+
+def _whitener(deviation: Float[Array, "k features n"], weight: Shares) -> linalg.Matrices:
+    scatter = einsum("kan,kbn->kab", deviation * weight[:, None], deviation)
+    ridge = jnp.finfo(weight.dtype).tiny ** 0.5 * np.eye(scatter.shape[1], dtype=weight.dtype)
+    return linalg.invert_lower(linalg.cholesky(linalg.padded(scatter) + ridge))
 
 
 def _rows_at(weight: Float[Array, " n"], places: Array) -> Array:

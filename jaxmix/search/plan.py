@@ -17,7 +17,7 @@ from jaxmix.checks import (
     require_instance,
 )
 from jaxmix.criteria import Criterion
-from jaxmix.families import Family, Gaussian
+from jaxmix.families import DEFAULT_FAMILY, Family
 from jaxmix.families.model import Form, Model
 from jaxmix.mixture import Mixture
 from jaxmix.observations import Widths
@@ -76,8 +76,9 @@ class Plan:
     def of(min_k: int, max_k: int, **options: Any) -> "Plan":
         """An option that is None has its default."""
         given = {name: value for name, value in options.items() if value is not None}
-        family = getattr(given.get("init"), "family", Gaussian())
-        return Plan(min_k=min_k, max_k=max_k, **{"family": family, "estimator": EM()} | given)
+        family = getattr(given.get("init"), "family", DEFAULT_FAMILY)
+        defaults: dict[str, Any] = {"family": family, "estimator": EM()}
+        return Plan(min_k=min_k, max_k=max_k, **defaults | given)
 
     def under(self, criterion: Criterion) -> "Plan":
         """Raises if the criterion cannot choose among these orders."""

@@ -7,7 +7,7 @@ import dataclasses
 class Coresets:
     nodes_per_ten_orders: int = 64
     """For starts in one column. Three groups a component show where the components are."""
-    fine_nodes_per_root_row: float = 2
+    fine_nodes_per_root_row: float = 3.5
     """The quadrature's error then stays below the tolerance, so that the rows take one pass."""
     rows_per_coefficient: int = 12
     """For starts in several columns: a covariance from fewer rows a column is mostly noise."""
@@ -22,11 +22,11 @@ class Starts:
     count: int = 8
     """For one order in one round, unless the user says."""
     per_partition: int = 4
-    """One start in this many is a partition by k-means, which owes nothing to other orders' mistakes."""
-    k_means_steps: int = 6
-    """Enough to move a centre from one cluster to the next."""
+    """One start in this many is by k-means, which owes nothing to other orders' mistakes."""
+    k_means_steps: int = 3
+    """For each doubling of the columns: the more there are, the less EM can mend afterwards."""
     centres_per_ten_orders: int = 30
-    """The rows that are tried as the centre of a new component: one for each component and share."""
+    """The rows tried as the centre of a new component: one for each component and share."""
     local_features: int = 2
     """With more, fewer centres are tried: in many dimensions, no row has near neighbours."""
     neighbourhoods: tuple[float, ...] = (1 / 3, 1 / 9, 1 / 27)
@@ -39,12 +39,18 @@ class Starts:
     """Cutting a component in two finds most clusters, so it gets twice the starts of each share."""
     two_means_steps: int = 4
     """For that cut. It only has to be on the right side of a gap."""
+    rim: float = 1
+    """Per column, the power of the density by which a core weighs rows. It keeps two thirds."""
     drops: int = 2
     """A swap drops one of this many components that would be missed least."""
     cell_widths: tuple[float, ...] = tuple(2.0**-i for i in range(1, 9))
     """Of the grids that look for a tight cluster, in standard deviations of the data."""
+    insertions: int = 3
+    """Of a finer level's starts: the best tight cluster, and the two best halvings."""
     promising: float = 0.4
     """The share of BIC's charge that a tight cluster must gain at once, to earn a finer level."""
+    rivalry: float = 1.0
+    """And this share of what the order's own fit has gained."""
     weight_steps: int = 3
     """Of EM for a candidate's weight, without which one in a dense place always looks bad."""
 
@@ -57,6 +63,8 @@ class Rounds:
     """For an order that is being pruned."""
     later_steps: int = 11
     """A rival needs longer, since the incumbent has a head start."""
+    fine_steps: int = 23
+    """On the finer nodes, which only data with overlapping or tight clusters reaches."""
     slow_steps: int = 40
     """For solvers without a closed-form step, which learn their curvature on the way."""
     tol: float = 0.5
@@ -97,12 +105,14 @@ class Guard:
 
 @dataclasses.dataclass(frozen=True)
 class Convergence:
-    tol: float = 1e-3
-    """In log-likelihood: far below any difference that a criterion or a test reads."""
+    tol: float = 1e-4
+    """In log-likelihood. At ten times this, one surplus order in forty stops on a shoulder."""
     node_share: float = 0.1
     """Of that, on nodes: steps there spare dearer ones on the rows."""
+    node_error: float = 300
+    """× tol: while the nodes' gradient is within this of the rows', their curvature serves too."""
     newton_size: int = 4
-    """The most free parameters of a component for Newton's method, whose pass grows as their square."""
+    """The most free parameters of a component for Newton's method. Its pass costs their square."""
     smoothing: float = 1e-3
     """Of a cusp, in squared scales, at most."""
     smoothed_points: float = 8
