@@ -54,7 +54,5 @@ def load(path: str | os.PathLike[str]) -> Saved:
             f"{path} has format version {document.get('version')!r:.20}, and this release reads "
             f"up to {VERSION}. Upgrade jaxmix."
         )
-    try:
+    with decoding.blaming(path, "Save the model again."):
         return decoding.document(document)
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        raise ValueError(f"{path} is damaged ({error!r:.200}). Save the model again.") from error

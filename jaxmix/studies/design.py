@@ -2,27 +2,37 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from types import FunctionType
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Int, PRNGKeyArray
 
 from jaxmix import api
 from jaxmix.checks import require_count
 from jaxmix.search.estimators import EM, Estimator
 from jaxmix.search.plan import Plan
 from jaxmix.seeds import Seed, as_entropy, as_key
+from jaxmix.studies.markov import HiddenMarkov
 from jaxmix.studies.schema import plain
 from jaxmix.studies.truths import ROLES, Scenario, Source
 from jaxmix.tables import MAX_CELLS
 
 MAX_REPLICATES = 10**8
 MAX_GRID_CELLS = 10_000
+MAX_FITTED_CELLS = 100_000
+MAX_RESULT_BYTES = 2**34
 
 
 class Cell(NamedTuple):
-    """One truth, fitted one way at one sample size."""
+    """One truth, fitted one way at one sample size.
+
+    Attributes:
+        shapes: those of one component's estimated parameters.
+        draws: if the cell was read from a folder, the fingerprint that its source must have.
+    """
 
     scenario: str
     estimator: str
@@ -30,10 +40,17 @@ class Cell(NamedTuple):
     source: Source
     plan: Plan
     widths: tuple[int, ...]
+    shapes: Mapping[str, tuple[int, ...]]
+    n_parameters: Int[np.ndarray, " orders"]
+    draws: str | None = None
 
     @property
     def labels(self) -> dict[str, Any]:
         return {"scenario": self.scenario, "estimator": self.estimator, "n": self.n}
+
+    @property
+    def all_labels(self) -> dict[str, Any]:
+        return self.labels | {"family": repr(self.plan.family)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,10 +72,20 @@ class Design:
                 f"A study takes 1 to {MAX_GRID_CELLS:,} pairs of a truth and an n; this one has "
                 f"{len(grid):,} truths and {len(sizes):,} values of n."
             )
+        shared = _with_orders(options)
+        scenarios = {
+            name: t if isinstance(t, Scenario) else Scenario(t) for name, t in grid.items()
+        }
+        ways = sum(_ways(shared | each.options) for each in scenarios.values())
+        if len(sizes) * ways > MAX_FITTED_CELLS:
+            raise ValueError(
+                f"A study takes at most {MAX_FITTED_CELLS:,} combinations of a truth, an n, an "
+                f"estimator and a family; this one has {len(sizes) * ways:,}. Split it."
+            )
         cells = [
             cell
-            for name, each in grid.items()
-            for cell in _cells(name, each, sizes, seed, _with_orders(options))
+            for name, each in scenarios.items()
+            for cell in _cells(name, each, sizes, seed, shared)
         ]
         return cls(tuple(cells), seed)
 
@@ -73,9 +100,21 @@ class Design:
             cell.labels
             | {"truth": plain(cell.source.mixture), "draws": fingerprint(cell.source, cell.n)}
             | {"fit": plain(cell.plan)}
+            | _particulars(cell)
             for cell in self.cells
         ]
         return {"seed": list(as_entropy(self.seed)), "cells": cells}
+
+
+def _particulars(cell: Cell) -> dict[str, Any]:
+    """What else draws the data again, and a value that a function's code would not tell."""
+    laws = {role: law for role, law in cell.source.tables.items() if not callable(law)}
+    chain, rule = cell.source.truth, cell.plan.estimator.setting
+    return plain(
+        laws
+        | {"transition": chain.transition if isinstance(chain, HiddenMarkov) else None}
+        | {"setting": rule(cell.n) if callable(rule) else None}
+    )
 
 
 def by_name(what: str, given: Any) -> dict[str, Any]:
@@ -101,11 +140,11 @@ def by_name(what: str, given: Any) -> dict[str, Any]:
 def _label(value: Any) -> str:
     """A criterion prints as its call. An estimator's repr would list every default too."""
     if not isinstance(value, Estimator):
-        return str(value)
+        return getattr(value, "__name__", str(value))
     settings = [
-        f"{field.name}={setting!r}"
+        f"{field.name}={getattr(setting, '__name__', repr(setting))}"
         for field in dataclasses.fields(value)
-        if isinstance(setting := getattr(value, field.name), str | int | float)
+        if isinstance(setting := getattr(value, field.name), str | int | float | FunctionType)
         and setting != field.default
     ]
     return f"{type(value).__name__}({', '.join(settings)})"
@@ -123,10 +162,15 @@ def _with_orders(options: Mapping[str, Any]) -> dict[str, Any]:
     return given | {"min_k": k, "max_k": k}
 
 
+def _ways(options: Mapping[str, Any]) -> int:
+    """In how many a truth is fitted."""
+    choices = options.get("estimator"), options.get("family")
+    return math.prod(len(each) for each in choices if isinstance(each, list | tuple | Mapping))
+
+
 def _cells(
-    name: str, truth: Any, sizes: Sequence[int], seed: Seed, shared: Mapping[str, Any]
+    name: str, scenario: Scenario, sizes: Sequence[int], seed: Seed, shared: Mapping[str, Any]
 ) -> list[Cell]:
-    scenario = truth if isinstance(truth, Scenario) else Scenario(truth)
     options: dict[str, Any] = {
         "seed": seed,
         "prune": False,
@@ -144,6 +188,11 @@ def _cells(
         for plan in api.plans(*orders, options | {"estimator": estimator, "progress": False})
     ]
     widths = source.widths(seed, sizes[0])
-    for _, plan in plans:
-        plan.model(widths)
-    return [Cell(name, label, n, source, plan, widths) for label, plan in plans for n in sizes]
+    require_count(f"With {sum(widths)} columns, each n", sizes[-1], 1, MAX_CELLS // sum(widths))
+    cells = []
+    for label, plan in plans:
+        form = widths, plan.parameter_shapes(widths), plan.n_parameters(widths)
+        cells += [Cell(name, label, n, source, plan, *form) for n in sizes]
+        if callable(rule := cast(Any, plan.estimator.setting)):
+            list(map(rule, sizes))  # Refuses a bad value before any work.
+    return cells
