@@ -31,6 +31,7 @@ from jaxmix.search.solution import Solution
 from jaxmix.seeds import Seed
 from jaxmix.solvers.simplex import simplex_qp
 from jaxmix.tables import MAX_COLUMNS, DataError
+from jaxmix.tracing import where
 from jaxmix_kernels import Layout
 
 __all__ = [
@@ -129,7 +130,10 @@ def select(
     plan, data = _plan(key, min_k, max_k, options).under(criterion), _data(x, options)
     found = _run(*_search(plan, data, options.get("missing")))
     sizes = plan.n_parameters(data.widths)
-    evidence = Evidence(plan.orders, sizes, found.n[0], found.log_likelihood, found.entropy)
+    live = jnp.arange(plan.max_k) < plan.orders[:, None]
+    estimated: Any = found.mixture.estimated
+    own = where(live, estimated, jax.tree.map(lambda _: jnp.nan, estimated))
+    evidence = Evidence(plan.orders, sizes, found.n[0], found.log_likelihood, found.entropy, own)
     scores: Any = criterion.scores(evidence)
     return Selection(jnp.asarray(chosen_orders(plan.orders, scores)), scores, found)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-import jaxmix as jm
+from jaxmix import storage
 from jaxmix.cli import doubts, labels, reading
 from jaxmix.cli.groups import groups
 from jaxmix.cli.measurements import measurements
@@ -26,7 +26,7 @@ class _Model(NamedTuple):
 def run(arguments: argparse.Namespace) -> None:
     check_targets({"--labels": arguments.labels}, [arguments.file, arguments.model])
     check_ending("--labels", arguments.labels, labels.ENDINGS)
-    saved, table = jm.load(arguments.model), reading.read(arguments)
+    saved, table = storage.load(arguments.model), reading.read(arguments)
     results: dict[str, Mixture | Fit | Selection]
     if isinstance(saved, Selections | Fits):
         if not arguments.by:

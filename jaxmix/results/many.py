@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from jaxmix.inference import LikelihoodRatioTests
+
 One = TypeVar("One")
 
 
@@ -140,6 +142,12 @@ class Selections(_Many[Selection]):
         criterion = Criterion.checked(criterion)
         tables = tuple(table.ready_for(criterion) for table in self.tables)
         return Selections(tables, self.labels, criterion)
+
+    def lrt(self, replicates: int = 999, **options: Any) -> "LikelihoodRatioTests":
+        """Test each data set: see `jaxmix.inference.likelihood_ratio_tests`."""
+        from jaxmix.inference import likelihood_ratio_tests
+
+        return likelihood_ratio_tests(self, replicates, **options)
 
     def plot(self, *, figure: "Figure | None" = None) -> "Figure":
         """How many data sets chose each k."""

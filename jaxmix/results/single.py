@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 
 from jaxmix.criteria import Criterion, Evidence, chosen_orders
 from jaxmix.families import Family
+from jaxmix.families.model import Named
 from jaxmix.host.batching import fit_all
 from jaxmix.host.screening import Atom
 from jaxmix.mixture import Mixture
@@ -23,7 +24,12 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from jaxmix.inference import LikelihoodRatioTest, OrderBootstrap, ParameterBootstrap
+    from jaxmix.inference import (
+        Information,
+        LikelihoodRatioTest,
+        OrderBootstrap,
+        ParameterBootstrap,
+    )
 
 
 class Source(NamedTuple):
@@ -80,6 +86,12 @@ class Fit(display.Displayed):
         from jaxmix.inference import bootstrap_parameters
 
         return bootstrap_parameters(self, replicates, **options)
+
+    def information(self, **options: Any) -> "Information":
+        """The same with no bootstrap: see `jaxmix.inference.observed_information`."""
+        from jaxmix.inference import observed_information
+
+        return observed_information(self, **options)
 
     def plot(self, x: Any = None, **options: Any) -> "Figure":
         """The components over the data, and a Q–Q plot: see `jaxmix.plots.overview`."""
@@ -220,10 +232,22 @@ class Selection(display.Displayed):
     @property
     def _evidence(self) -> Evidence:
         columns = self._each("n_parameters"), self._each("n")[0], self.log_likelihoods
-        return Evidence(self.orders, *columns, self._each("entropy"))
+        parameters = padded([fit.mixture for fit in self.fits.values()], max(self.fits))
+        return Evidence(self.orders, *columns, self._each("entropy"), parameters)
 
     def _each(self, name: str) -> np.ndarray:
         return np.array([getattr(fit, name) for fit in self.fits.values()])
 
     def _sections(self) -> display.Sections:
         return display.of_selection(self)
+
+
+def padded(mixtures: Sequence[Mixture | None], max_k: int) -> Named:
+    """Their estimated parameters, each as (mixtures, max_k, ...), with NaN where there is none."""
+    parameters = {"weights": np.full((len(mixtures), max_k), np.nan)}
+    for index, mixture in enumerate(mixtures):
+        for name, value in ({} if mixture is None else mixture.estimated).items():
+            if name not in parameters:
+                parameters[name] = np.full((len(mixtures), max_k, *value.shape[1:]), np.nan)
+            parameters[name][index, : len(value)] = value
+    return parameters

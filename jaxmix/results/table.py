@@ -17,7 +17,7 @@ from jaxmix.host.batching import Fitted, fit_all
 from jaxmix.host.screening import SetAside
 from jaxmix.mixture import Mixture
 from jaxmix.observations import Data
-from jaxmix.results.single import Fit, Source
+from jaxmix.results.single import Fit, Source, padded
 from jaxmix.search import pruning
 from jaxmix.search.solution import Solution, Status
 
@@ -88,17 +88,6 @@ class FitTable(NamedTuple):
     def evidence(self) -> Evidence:
         each = self.solutions.log_likelihood, self.solutions.entropy, self.parameters
         return Evidence(self.orders, self.n_parameters, self.n, *each)
-
-
-def padded(mixtures: Sequence[Mixture | None], max_k: int) -> Named:
-    """Their estimated parameters, each as (mixtures, max_k, ...), with NaN where there is none."""
-    parameters = {"weights": np.full((len(mixtures), max_k), np.nan)}
-    for index, mixture in enumerate(mixtures):
-        for name, value in ({} if mixture is None else mixture.estimated).items():
-            if name not in parameters:
-                parameters[name] = np.full((len(mixtures), max_k, *value.shape[1:]), np.nan)
-            parameters[name][index, : len(value)] = value
-    return parameters
 
 
 def _finished(fitted: Fitted, datasets: Sequence[Any], sets: Int[np.ndarray, " some"]) -> FitTable:
