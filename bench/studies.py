@@ -72,7 +72,7 @@ def past_limits() -> dict[str, tuple[str, str | int]]:
     """Each input's file name, and its text or its size."""
     saved = (Path(__file__).parents[1] / "tests/interfaces/version-1/selection.json").read_text()
     truth = "\n[truth]\nweights = [1]\nscale = 1\nloc = "
-    grid = "".join(truth.replace("truth", f"truths.{i}") + "[0]" for i in range(10_000))
+    grid = "".join(truth.replace("truth", f"truths.{i}") + "[0]" for i in range(1000))
     texts = {
         "nu = 10^12": saved.replace('"eps_bic"', f'"nu_bic", "nu": {10**12}'),
         "an order of 2 × 10^7": saved.replace('"orders": [', '"orders": [20000000, '),
@@ -83,8 +83,8 @@ def past_limits() -> dict[str, tuple[str, str | int]]:
         "a truth of 300,000 columns": f"n = 9{truth}[{[0] * 300_000}]",
         "100,000 values of n": f"n = {[*range(1, 100_001)]}{truth}[0]",
         "50,000 families": f"n = 9\nfamily = {[f't:{i + 1}' for i in range(50_000)]}{truth}[0]",
-        "10,000 truths, 11 families": f"n = 9\nfamily = {[f't:{i + 1}' for i in range(11)]}{grid}",
-        "10,000 truths of 10^8 replicates": f"n = 9\nreplicates = {10**8}{grid}",
+        "1,000 truths, 101 families": f"n = 9\nfamily = {[f't:{i + 1}' for i in range(101)]}{grid}",
+        "1,000 truths of 10^8 replicates": f"n = 9\nreplicates = {10**8}{grid}",
         "10^8 replicates": f"n = 9\nreplicates = {10**8}{truth}[0]",
         "2^31 numbers in a data set": f"n = {2**30}{truth}[[0, 0]]",
     }

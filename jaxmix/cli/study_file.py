@@ -13,7 +13,6 @@ import jaxmix as jm
 from jaxmix.checks import require, require_count
 from jaxmix.cli.options import CRITERIA, FAMILIES, one_of
 from jaxmix.studies import Scenario
-from jaxmix.studies.design import MAX_GRID_CELLS
 from jaxmix.tables import MAX_COLUMNS
 
 MAX_BYTES = 2**20
@@ -56,7 +55,7 @@ def _arguments(document: dict[str, Any]) -> dict[str, Any]:
         raise ValueError("give one [truth], or several as [truths.NAME].")
     if "truths" in document:
         grid = _table("truths", document.pop("truths"))
-        require_count("The number of truths", len(grid), 1, MAX_GRID_CELLS)
+        require_count("The number of truths", len(grid), 1, MAX_LISTED)
         truth: Any = {name: _scenario(f"truths.{name}", each) for name, each in grid.items()}
     else:
         truth = _scenario("truth", document["truth"])

@@ -100,9 +100,8 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     is_held = state.guarded & (not search.model.has_penalty)
     allowed = jnp.where(is_held, 0, jnp.maximum(most - before.steps, 0))
     # A first step that is not kept, and the evaluation of the last, are not counted.
-    goal = Goal(
-        jnp.where(state.needed, tol, jnp.inf), state.pending * (allowed + 2), state.feasible
-    )
+    budget, is_start = state.pending * (allowed + 2), state.needed & is_coreset
+    goal = Goal(jnp.where(state.needed, tol, jnp.inf), budget, state.feasible, is_start)
     solve = functools.partial(stage.solve, problem, turn)
     after = search.backend.map(solve, orders, state.guarded | is_thinned, before.theta, goal)
     after = after._replace(steps=jnp.minimum(before.steps + jnp.maximum(after.steps - 2, 1), most))

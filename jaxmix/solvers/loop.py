@@ -62,6 +62,8 @@ class Goal(NamedTuple):
     budget: Any
     feasible: Any = True
     """If the start may break a constraint, it is stepped from but never returned."""
+    is_start: Any = False
+    """Whether the result only starts another run, so that its last step need not be evaluated."""
 
 
 Evaluate = Callable[[Theta, Bool[Array, ""]], Evaluation]

@@ -89,6 +89,8 @@ class Newton(Solver):
         caution = jnp.minimum(step.damping / self.least_damping, self.most_caution)
         best = best._replace(remaining=jnp.where(exists, caution * step.decrement, jnp.inf))
         onward = best.theta + (quadratic.unit * step.move).reshape(trial.shape)
+        is_last = goal.is_start & (best.remaining < goal.tol)
+        best = best._replace(theta=jnp.where(is_last, onward, best.theta))
         return best, (jnp.where(exists, onward, inside), quadratic, step)
 
     def _trusted(self, quadratic: _Quadratic, damping: Float[Array, ""]) -> _Step:

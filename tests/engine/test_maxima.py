@@ -93,10 +93,14 @@ def test_the_test_reads_the_tables_likelihoods():
         np.testing.assert_allclose(test.statistics, implied, atol=0.01)
 
 
-def test_one_component_has_its_closed_form():
+def test_one_component_and_distant_ones_have_their_closed_forms():
     [x] = maxima.draws(TWO_NORMALS, 300, 1, SEED)
     one = jm.select(x).fits[1].mixture
     np.testing.assert_allclose([*one.loc, *one.scale], [x.mean(), x.std()], rtol=1e-7)
+    two = jm.select(np.r_[x, 100 + x[:100]]).fits[2].mixture
+    np.testing.assert_allclose(
+        [*two.weights, *two.scale], [0.75, 0.25, x.std(), x[:100].std()], rtol=1e-6
+    )
 
 
 @slow

@@ -179,8 +179,12 @@ def test_a_bad_file_is_named(tmp_path, spoil, message):
         jm.load(tmp_path / "bad.json")
 
 
-@pytest.mark.parametrize("kind", ["mixture", "fit", "selection", "fits", "selections"])
-def test_version_1_opens_whole(kind, tmp_path):
+@pytest.mark.parametrize(
+    "old",
+    sorted(VERSION_1.parent.glob("version-*/*.json")),
+    ids=lambda path: "/".join(path.parts[-2:]),
+)
+def test_every_version_opens_whole(old, tmp_path):
     """Saved again, it must still hold all that the old file did."""
 
     def assert_holds(new, old):
@@ -193,10 +197,16 @@ def test_version_1_opens_whole(kind, tmp_path):
         else:
             assert new == old
 
-    loaded = jm.load(old := VERSION_1 / f"{kind}.json")
-    assert type(loaded).__name__.lower() == kind
+    loaded = jm.load(old)
+    assert type(loaded).__name__.lower() == old.stem
     jm.save(new := tmp_path / "new.json", loaded)
     assert_holds(json.loads(new.read_text()), json.loads(old.read_text()))
+
+
+def test_version_2_means_what_it_meant():
+    selection = jm.load(VERSION_1.with_name("version-2") / "selections.json")["a"]
+    assert (selection.best.on_bounds, selection.fits[5].status) == ({"scale": (0,)}, "pruned")
+    np.testing.assert_allclose(selection.best.mixture.loc, [0.5, 14], atol=1e-3)
 
 
 def test_version_1_means_what_it_meant(faithful):

@@ -1,4 +1,6 @@
-"""`version-1/` was written by release 0.1.0, with the call in `stored`. It must always open."""
+"""`version-1/` was written by release 0.1.0, with the call in `stored`. It must always open, and
+so must `version-2/`.
+"""
 
 import json
 import os
@@ -112,6 +114,15 @@ def test_a_seed_draws_the_data_that_was_fitted(folder):
         density = stats.norm.pdf(x[:, None], fits["loc"][2], fits["scale"][2]) @ fits["weights"][2]
         expected = study.evidence(60, scenario=scenario).log_likelihoods[2, 1]
         assert np.log(density).sum() == pytest.approx(expected)
+
+
+def test_version_2_opens_whole(tmp_path, fitted):
+    folder = shutil.copytree(FIXTURE.with_name("version-2"), tmp_path / "study")
+    chain, on_disk = jm.HiddenMarkov(PAIR, persistence=0.5), pd.read_parquet(folder / "fits")
+    called = jm.study({"chain": chain}, 200, 3, max_k=5, seed=7, prune=True, out=folder)
+    for fits in jm.load(folder).fits(), called.fits():
+        pd.testing.assert_frame_equal(fits, on_disk[fits.columns])
+    assert (len(on_disk), fitted) == (15, [])
 
 
 def test_a_new_folder_describes_a_cell_as_version_1_did(tmp_path):
