@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import functools
 import io
 import itertools
 import json
@@ -10,14 +11,19 @@ from collections.abc import Iterator
 from typing import IO
 
 from jaxmix.cli import sheet
-from jaxmix.cli.layout import Row, is_comment
-from jaxmix.cli.numerals import PLAIN, Notation
+from jaxmix.cli.layout import Head, Row, is_comment, is_numeral
+from jaxmix.cli.numerals import Notation
 from jaxmix.cli.output import tell
 
 _SEPARATORS, _ONE_COLUMN = ",;\t| ", "\x1f"
 _END = "\x1e"
 """A blank last line, which an unclosed quote takes in."""
-_SAMPLE_LINES, _SAMPLE_SIZE = 60, 2**16
+_START_LINES, _SAMPLE_SIZE = 200, 2**15
+_CHECKED_ROWS, _CHECKED_SIZE = 60, 200
+_NEARLY_ALL = 0.9
+"""Not all, so that a stray remark cannot settle a doubt."""
+_PROSE_COMMA = r", |[(\[][^()\[\]]*,"
+"""As in "Weight, kg" and "Time (h,min)", which may each be one name."""
 _LONGEST_LINE = 2**20
 
 
@@ -30,11 +36,15 @@ def read(file: IO[bytes], arguments: argparse.Namespace, notation: Notation) -> 
         raise ValueError(f"--encoding {encoding} is not the name of a text encoding.") from error
     first = arguments.header_row or 1
     separator = (arguments.separator or "").replace(r"\t", "\t")
-    separator = separator or _separator(_lines(text, first), notation)
+    check = None
+    if not separator:
+        start = _start(_lines(text, first), first)
+        separator = _separator(start, notation)
+        check = functools.partial(_refuse_rivals, start, separator, notation)
     if len(separator) != 1:
         raise ValueError(f"--separator takes one character, not {separator!r}.")
     rows = _rows(_lines(text, first), first, separator)
-    return sheet.of_rows(rows, arguments.header_row, notation, separator)
+    return sheet.of_rows(rows, arguments.header_row, notation, separator, check)
 
 
 def _lines(text: IO[str], first: int) -> Iterator[str]:
@@ -50,28 +60,80 @@ def _lines(text: IO[str], first: int) -> Iterator[str]:
             yield line
 
 
-def _separator(lines: Iterator[str], notation: Notation) -> str:
-    filled = (line.strip(" \r\n") for line in lines if line.strip() and not is_comment(line))
-    sample = [line[:_SAMPLE_SIZE] for line in itertools.islice(filled, _SAMPLE_LINES)]
-    usable = _SEPARATORS.replace(notation.decimal or ".", "")
-    marks = [mark for mark in usable if sum(mark in line for line in sample) > len(sample) / 2]
-    if re.search(r"\b[0-9]", "".join(sample[1:2])):
-        # There is no title. CleverCSV favours many columns, and would split a column of lists.
-        marks = [m for m in usable if m != " " and m in sample[0] and m in sample[1]] or marks
-    if marks == [","] and all(re.fullmatch(PLAIN, line, re.IGNORECASE) for line in sample[1:]):
-        # Rows of 3,6 may be one column or two, and only the names can tell.
-        if "," not in sample[0]:
-            return _ONE_COLUMN
-        if not notation.decimal and re.search(", |,[0-9]+$", sample[0]):
-            tell("Taking the commas to part two columns. For decimal commas, add --decimal ,")
-    if len(marks) < 2:
-        return "".join(marks) or _ONE_COLUMN  # Nothing to choose, and CleverCSV is slow to load.
-    import clevercsv
+def _start(lines: Iterator[str], first: int) -> dict[int, str]:
+    """The first lines that have anything in them, by their numbers."""
+    filled = ((i, line.strip(" \r\n")) for i, line in enumerate(lines, first) if line.strip())
+    return {i: line[:_SAMPLE_SIZE] for i, line in itertools.islice(filled, _START_LINES)}
 
-    dialect = clevercsv.Detector().detect("\n".join(sample)[:_SAMPLE_SIZE], marks)
-    if dialect is None or not dialect.delimiter:
-        raise ValueError(f"The columns could be parted by any of {marks}; give --separator.")
-    return dialect.delimiter
+
+def _separator(start: dict[int, str], notation: Notation) -> str:
+    import clevercsv  # It is slow to load, and other kinds of file can do without.
+
+    text = "\n".join(line for line in start.values() if not is_comment(line))
+    lines = _masked(text, notation).replace("\0", "").split("\n")  # CleverCSV refuses a NUL.
+    # The later half, since the spaces and commas in titles and names part no columns.
+    sample = "\n".join(lines[len(lines) // 2 :])[:_SAMPLE_SIZE]
+    dialect = clevercsv.Detector().detect(sample, _SEPARATORS)
+    if dialect is None:
+        raise ValueError("It is unclear what parts the columns; give it with --separator.")
+    return dialect.delimiter or _ONE_COLUMN
+
+
+def _refuse_rivals(
+    start: dict[int, str], separator: str, notation: Notation, header: int | None, data: Head
+) -> None:
+    """Stop if another separator shows numbers that this one cuts in two, or leaves inside text.
+
+    Names settle the matter, unless the rival parts them as it does the rows.
+    """
+    names = _masked(start.get(header or 0, ""), notation)
+    rows = {i: _masked(start[i], notation) for i in data if i in start}
+    are_names_clear = names and not (separator == "," and re.search(_PROSE_COMMA, names))
+
+    def suits_names(row: str, rival: str) -> bool:
+        count = len(_cells(names, rival))
+        return count == len(_cells(row, rival)) and (count > 1 or separator not in names)
+
+    def shows_more(row: str, rival: str) -> bool:
+        if are_names_clear and not suits_names(row, rival):
+            return False
+        own = [] if separator == _ONE_COLUMN else _numbers(row, separator)
+        return any(
+            not any(each.start() <= found.start() and found.end() <= each.end() for each in own)
+            for found in _numbers(row, rival)
+            if not (names and rival == " " and found[0].isdecimal())  # Such as "Site 1".
+            if not (notation.decimal == "." and "," in found[0])
+        )
+
+    for rival in (_ONE_COLUMN + _SEPARATORS).replace(separator, ""):
+        telling = [i for i, row in rows.items() if rival in row or separator in row]
+        telling = [i for i in telling if re.search("[0-9]", rows[i])][:_CHECKED_ROWS]
+        doubtful = [i for i in telling if shows_more(rows[i], rival)]
+        if len(doubtful) > _NEARLY_ALL * len(telling):
+            one, other = (
+                "as one column" if mark == _ONE_COLUMN else f"parted by {mark!r}"
+                for mark in (separator, rival)
+            )
+            raise ValueError(
+                f"Row {doubtful[0]}, {start[doubtful[0]]!r:.60}, has different numbers {one} and "
+                f"{other}. Name what parts the columns with --separator or, if the commas are "
+                "decimal marks, add --decimal ,"
+            )
+
+
+def _masked(text: str, notation: Notation) -> str:
+    """Without what cannot be a separator: anything in quotes, and the marks that the user named."""
+    return notation.without_marks(re.sub('"[^"]*"', '"text"', text))
+
+
+def _cells(line: str, separator: str) -> list[re.Match[str]]:
+    return list(re.finditer(f"[^{separator} ](?:[^{separator}]*[^{separator} ])?", line))
+
+
+def _numbers(line: str, separator: str) -> list[re.Match[str]]:
+    """Without the likes of "3," whose comma has no digits to mark."""
+    cells = _cells(line[:_CHECKED_SIZE], separator)
+    return [cell for cell in cells if is_numeral(cell[0]) and cell[0][-1] != ","]
 
 
 def _rows(lines: Iterator[str], number: int, separator: str) -> Iterator[Row]:

@@ -18,11 +18,11 @@ Head = dict[int, list[str]]
 is_comment = re.compile(r"sep=|#(?!N/A|[A-Z/0]+[!?]|[0-9])").match
 """Errors such as #DIV/0! and labels such as #1 are cells."""
 _is_plain = re.compile(PLAIN, re.IGNORECASE).fullmatch
-_is_numeral = re.compile(NUMERAL, re.IGNORECASE).fullmatch
+is_numeral = re.compile(NUMERAL, re.IGNORECASE).fullmatch
 
 
-def split(head: Head, header_row: int | None) -> tuple[list[str] | None, Head]:
-    """The column names, if there are any, and the rows of data. Says what it skips."""
+def split(head: Head, header_row: int | None) -> tuple[int | None, Head]:
+    """The row of column names, if there is one, and the rows of data. Says what it skips."""
     table = {i: row for i, row in head.items() if not is_comment(row[0])} or head
     header = None if header_row == 0 else min(head) if header_row else _header(head, table)
     first = header or min(table)
@@ -37,12 +37,12 @@ def split(head: Head, header_row: int | None) -> tuple[list[str] | None, Head]:
                 f"--header-row {first}; if they are data, add --header-row 0."
             )
         tell(f"Row {first} is taken for data, and the columns are named x1, x2, ….")
-    return None if header is None else head[header], data
+    return header, data
 
 
 def _header(head: Head, table: Head) -> int | None:
     """Of the rows of words above the numbers, the first that has a name for each column."""
-    counts = {i: sum(bool(_is_numeral(cell)) for cell in row) for i, row in table.items()}
+    counts = {i: sum(bool(is_numeral(cell)) for cell in row) for i, row in table.items()}
     usual = statistics.median([count for count in counts.values() if count] or [0])
     start = next((i for i in table if counts[i] > usual / 2), min(table) + 1)
     width = statistics.mode(len(row) for row in reversed(table.values()))

@@ -16,7 +16,7 @@ from jaxmix.storage.sheets import as_text
 # Patterns for cells in lower case, which Python and Arrow read alike.
 _SIGN, _EXPONENT, _GAPS = "[+−-]?", "(?:e[+-]?[0-9]+)?", "'’ \u00a0\u202f"
 _CURRENCY = "[A-Za-z]{0,2}[$¢£¤¥\u20a0-\u20c0]"
-PLAIN = rf"{_SIGN}(?:(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+){_EXPONENT}|inf|infinity)"
+PLAIN = rf"{_SIGN}(?:(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+){_EXPONENT}|inf|infinity)"
 _GROUPED = rf"{_SIGN}[0-9]{{1,3}}(?:[.,{_GAPS}][0-9]{{2,3}})*[.,{_GAPS}][0-9]{{3}}(?:[.,][0-9]+)?"
 _AMOUNT = rf"(?:{PLAIN}|{_GROUPED})[{_GAPS}]?%?"
 _CENSORED = rf"[<>≤≥]=? *{_AMOUNT}"
@@ -45,6 +45,12 @@ class Notation:
     @property
     def missing(self) -> frozenset[str]:
         return _MISSING | {code.strip().lower() for code in self.codes}
+
+    def without_marks(self, text: str) -> str:
+        """Without the marks inside numbers that the user has named, which are no separators."""
+        if self.thousands:
+            text = re.sub(f"(?<=[0-9]){re.escape(self.thousands)}(?=[0-9]{{3}}(?![0-9]))", "", text)
+        return re.sub("(?<=[0-9]),(?=[0-9])", ".", text) if self.decimal == "," else text
 
     def settled(self, cells: Iterable[str]) -> "Notation":
         """With a decimal comma, if these cells can mean nothing else. 1,500 alone can."""

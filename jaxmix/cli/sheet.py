@@ -39,15 +39,25 @@ def check_size(width: int, rows: int = 0) -> None:
 
 
 def of_rows(
-    rows: Iterable[Row], header_row: int | None, notation: Notation, separator: str | None = None
+    rows: Iterable[Row],
+    header_row: int | None,
+    notation: Notation,
+    separator: str | None = None,
+    check: Callable[[int | None, Head], None] | None = None,
 ) -> Sheet:
-    """From a text file's rows or, with no `separator`, a workbook's."""
+    """From a text file's rows or, with no `separator`, a workbook's.
+
+    `check` sees the number of the row of names and the first rows of data, and can refuse them.
+    """
     filled = (row for row in rows if "".join(row[1]).strip())
     head = {i: [cell.strip() for cell in cells] for i, cells in _block(filled)}
     check_size(max(map(len, head.values()), default=0))
-    names, data = layout.split(head, header_row) if head else (None, head)
+    header, data = layout.split(head, header_row) if head else (None, head)
     if not data:
         raise ValueError("The file has no rows of data.")
+    if check:
+        check(header, data)
+    names = None if header is None else head[header]
     if names is None or separator is None:
         # Here nothing suggests that a cell with no name above it has slipped out of place.
         width = max(map(len, [names or (), *data.values()]))

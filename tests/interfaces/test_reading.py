@@ -40,8 +40,10 @@ SAME = {
         "--decimal , --thousands .",
     ),
     "legacy encoding": (CLEAN.replace("x", "é").encode("cp1252"), "--encoding cp1252"),
-    "marks inside text": (CLEAN.replace("x", "p|q|r;s|t|u").replace("y", "v|w|z;z|z|z"), ""),
-    "lists in a cell": (re.sub("[xy]", "1;2;3;4;5;6;7", CLEAN), ""),
+    "quoted lists": (re.sub("[xy]", '"1;2;3;4;5;6;7"', CLEAN), ""),
+    "numbers in labels": (re.sub("[xy]", "Site 1", CLEAN).replace("kind", "site name"), ""),
+    "quoted decimal commas": (re.sub(r"([-0-9]+)\.([0-9]+)", r'"\1,\2"', CLEAN), "--decimal ,"),
+    "NUL in text": (CLEAN.replace("x", "x\0"), ""),
     "apostrophes": (SEMICOLONS.replace("x", "'t Hooft, boys'"), ""),
     "line break in text": (CLEAN.replace("y", '"12 High St,\nYork"'), ""),
     "mostly remarks": (re.sub("[xy]", '"one\ntwo\nthree\nfour"', CLEAN), ""),
@@ -82,7 +84,7 @@ REFUSED = {
     "stray quote in the names": (CLEAN.replace("kind", '"kind').replace("y", 'y"'), "mark.*row 1"),
     "late stray quotes": (LONG + '1,2,"x\n3,4,y"\n', "quotation mark.*row 602"),
     "late open quote": (LONG + '1,2,"x\n3,4,y\n', "quotation mark.*row 602"),
-    "open quote above short rows": ('a,b,c\n1.5,2,"x\n2.5\n3.5\n', "quotation mark.*row 2"),
+    "open quote above short rows": ('a,b,c\n1.5,2,"x\n2.5,1\n3.5\n', "quotation mark.*row 2"),
     "late legacy encoding": ((LONG * 9 + "1,2,é").encode("cp1252"), "--encoding cp1252"),
     "bad cell": (CLEAN.replace("-0.1", "#DIV/0!"), "'a' has '#DIV/0!' in row 3"),
     "same name twice": (CLEAN.replace("a,b", "a,a"), "Two columns are named 'a'"),
@@ -100,6 +102,51 @@ def test_a_message_that_names_the_cause(read, form):
     content, message = REFUSED[form]
     with pytest.raises(ValueError, match=message):
         fitted(read(content))
+
+
+ONE, TWO = [[3.6], [1.8], [12.5]], [[3.6, 7.9], [1.8, 5.4], [12.5, 6.1]]
+COMMAS, SPACED = "3,6\n1,8\n12,5\n", "3,6 7,9\n1,8 5,4\n12,5 6,1\n"
+WHOLE = [[3, 6], [1, 8], [12, 5]]
+IN_DOUBT = {
+    "one column": (COMMAS, "--decimal ,", ONE),
+    "two columns": (COMMAS, "--separator ,", WHOLE),
+    "two columns, with points": (COMMAS, "--decimal .", WHOLE),
+    "a name": ("weight\n" + COMMAS, "--decimal ,", ONE),
+    "a name with a comma": ("weight, kg\n" + COMMAS, "--decimal ,", ONE),
+    "a comma in brackets": ("time [h,min]\n" + COMMAS, "--decimal ,", ONE),
+    "a space between names": ("a, b\n" + COMMAS, "--separator ,", WHOLE),
+    "some without a comma": ("3,6\n4\n5\n1,8\n", "--decimal ,", [[3.6], [4], [5], [1.8]]),
+    "percentages": (COMMAS.replace("\n", "%\n"), "--decimal ,", ONE),
+    "thousands": ("n\n1,500\n2,250\n", "--thousands ,", [[1500], [2250]]),
+    "spaces": (SPACED, "--decimal ,", TWO),
+    "spaces, and names with commas": ("w,kg h,cm\n" + SPACED, "--decimal ,", TWO),
+    "lists in a cell": (re.sub("[xy]", "1;2;3;4;5;6;7", CLEAN), "--separator ,", NUMBERS),
+    "lists, and no names": (
+        "1.5,2,9;4;7;1\n2.5,3,8;6;2;5\n",
+        "--separator ,",
+        [[1.5, 2], [2.5, 3]],
+    ),
+}
+
+
+@pytest.mark.parametrize("form", IN_DOUBT)
+def test_a_doubt_about_the_separator_stops_the_run_until_it_is_settled(read, form):
+    content, flags, numbers = IN_DOUBT[form]
+    with pytest.raises(ValueError, match=r"different numbers.*--separator.*--decimal"):
+        read(content)
+    table = read(content, flags)
+    assert table.frame(list(table.cells)[:2]).to_numpy().tolist() == numbers
+
+
+@pytest.mark.parametrize("names", ["a,b", "Mass (g),Wing span (cm)", '"mass, g","span, cm"'])
+def test_whole_numbers_below_ordinary_names_need_no_option(read, names):
+    table = read(f"{names}\n{COMMAS}")
+    assert table.frame(list(table.cells)).to_numpy().tolist() == WHOLE
+
+
+@pytest.mark.parametrize("name", ["waiting time", "Weight, kg", "a;b|c"])
+def test_a_lone_name_is_not_split(read, name):
+    assert read(f"{name}\n3.6\n1.8\n12.5\n").frame([name]).to_numpy().tolist() == ONE
 
 
 def test_a_misplaced_thousands_mark_is_not_dropped(read):
