@@ -73,10 +73,13 @@ def _separator(start: dict[int, str], notation: Notation) -> str:
     lines = _masked(text, notation).replace("\0", "").split("\n")  # CleverCSV refuses a NUL.
     # The later half, since the spaces and commas in titles and names part no columns.
     sample = "\n".join(lines[len(lines) // 2 :])[:_SAMPLE_SIZE]
-    dialect = clevercsv.Detector().detect(sample, _SEPARATORS)
-    if dialect is None:
-        raise ValueError("It is unclear what parts the columns; give it with --separator.")
-    return dialect.delimiter or _ONE_COLUMN
+    # Spaces come last, since a CSV's text may have any number of them without quotes.
+    for marks in _SEPARATORS.strip(" "), " ":
+        if (dialect := clevercsv.Detector().detect(sample, marks)) is None:
+            raise ValueError("It is unclear what parts the columns; give it with --separator.")
+        if dialect.delimiter:
+            return dialect.delimiter
+    return _ONE_COLUMN
 
 
 def _refuse_rivals(

@@ -40,6 +40,8 @@ SAME = {
         "--decimal , --thousands .",
     ),
     "legacy encoding": (CLEAN.replace("x", "é").encode("cp1252"), "--encoding cp1252"),
+    "times with spaces": (re.sub("[xy]", "Mon Jan 4 13:25:16 2027", CLEAN), ""),
+    "sentences": (re.sub("[xy]", "seen 2 or 3 times by the old north gate", CLEAN), ""),
     "quoted lists": (re.sub("[xy]", '"1;2;3;4;5;6;7"', CLEAN), ""),
     "numbers in labels": (re.sub("[xy]", "Site 1", CLEAN).replace("kind", "site name"), ""),
     "quoted decimal commas": (re.sub(r"([-0-9]+)\.([0-9]+)", r'"\1,\2"', CLEAN), "--decimal ,"),
