@@ -142,6 +142,7 @@ def _derivatives(function: Callable[[Free], Array], free: Free, both: bool) -> t
     """
     size = free.shape[1]
     axes = jnp.broadcast_to(np.eye(size, dtype=free.dtype)[:, None], (size, *free.shape))
+    axes = varying_like(free, axes)
 
     def along_axes(function: Callable[[Free], Any], free: Free) -> tuple[Any, Any]:
         return jax.vmap(lambda axis: jax.jvp(function, (free,), (axis,)), out_axes=(None, 0))(axes)

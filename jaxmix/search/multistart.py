@@ -19,7 +19,7 @@ from jaxmix.search.pruning import ranking
 from jaxmix.search.settings import GUARD, ROUNDS, STARTS
 from jaxmix.search.starts import Posterior, Starts, Thetas, uniforms_for
 from jaxmix.solvers.loop import Goal, Iterate
-from jaxmix.tracing import cast, varying_like, where
+from jaxmix.tracing import any_in_batch, cast, varying_like, where
 
 
 class _State(NamedTuple):
@@ -133,7 +133,8 @@ class _Rounds:
             fits=state.fits._replace(log_likelihood=heights), settled=state.settled | is_own
         )
         a_round = functools.partial(self._round, state, starts, incumbent, inserted)
-        return lax.cond(state.is_probing & ~is_promising, lambda: passed, a_round)
+        has_round = (is_promising | ~state.is_probing) & self.due(state).any()
+        return where(has_round, lax.cond(any_in_batch(has_round), a_round, lambda: passed), passed)
 
     def _probe(self, starts: Starts, incumbent: Iterate, count: int) -> tuple[Thetas, Array, Array]:
         """On the finer level: the best insertions, the incumbent's log-likelihood, and whether an

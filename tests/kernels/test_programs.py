@@ -74,7 +74,8 @@ def test_the_search_lowers_for_tpu(pretend, job):
 @pytest.mark.parametrize("job", MOSAIC_JOBS)
 def test_the_search_lowers_for_cuda_with_one_launch_for_each_level(job):
     text = lowered(MOSAIC_JOBS[job], "cuda")
-    levels = 3 if job in ("gaussian", "laplace") else 2
+    # One column has two levels of starts, and converges on two. Newton's method takes no kernel.
+    levels = {"gaussian": 2, "laplace": 4, "regression": 1}.get(job, 2)
     assert text.count("custom_call @mosaic_gpu") == levels
     assert_single_precision_in_full(text)
 
