@@ -21,6 +21,7 @@ from .families import Family as Family
 from .families import Gaussian as Gaussian
 from .families import Laplace as Laplace
 from .families import StudentT as StudentT
+from .intervals import Intervals as Intervals
 from .mixture import Mixture as Mixture
 from .opening import load as load
 from .pseudo import DoubleSmoothed as DoubleSmoothed

@@ -50,6 +50,12 @@ class Options(TypedDict, total=False):
     """False converges every order. By default, one that the criterion cannot choose may end as
     `pruned`, unless the estimator has a `tol`.
     """
+    set_aside: bool
+    """False looks for no atoms, limits or outliers: the components fit every row as it stands."""
+    truncation: tuple[Any, Any] | None
+    """(low, high), outside which no row could have been observed. Each is None, a number, or one
+    number for each column.
+    """
     seed: Seed
     layout: Layout | None
     """Force a layout of the pass: "xla", "matmul" or "mosaic"."""

@@ -1,6 +1,7 @@
 """The one container for data: a user's tables, the screened rows, a coreset, or a batch of any."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,10 @@ from jaxmix_kernels import Points
 Names = tuple[str, ...] | None
 Widths = tuple[int, ...]
 """The numbers of responses, covariates and concomitants."""
+Truncation = tuple[tuple[float, ...], tuple[float, ...]]
+"""The low and the high end of each response, outside which no row could have been observed."""
+
+_ROWS = ("values", "weight", "ends")
 
 
 class Columns(NamedTuple):
@@ -31,6 +36,8 @@ class Data:
         values: (columns, n): the responses, NaN where missing, then covariates and concomitants.
         weight: (n,): how many times each row occurs. None stands for ones, and padding has 0.
         used: if given, the rows from this one on are padding, and need not be visited.
+        ends: (2, p, n): where some responses are intervals, the low and high end of each. They
+            are equal for an exact one, and `values` has a finite number between them.
         rounding: (p,): the step that each response is rounded to, or 0.
         grain: (n,): where a point stands for a group of rows, that group's variance.
         thinning: in a subsample, how many rows there are for each one kept.
@@ -41,6 +48,7 @@ class Data:
     weight: Any = None
     used: Any = None
     rounding: Any = None
+    ends: Any = None
     grain: Any = None
     thinning: Any = None
     names: Columns = dataclasses.field(default=Columns(), metadata={"static": True})
@@ -100,8 +108,11 @@ class Data:
         return self.replace(values=Data.of(x, **self.given).values)
 
     def take(self, rows: Any) -> "Data":
-        weight = None if self.weight is None else self.weight[..., rows]
-        return self.replace(values=self.values[..., rows], weight=weight)
+        return self.map_rows(lambda field: field[..., rows])
+
+    def map_rows(self, function: Callable[[Any], Any]) -> "Data":
+        """With `function` applied to each field that has the rows on its last axis."""
+        return self.replace(**{name: jax.tree.map(function, getattr(self, name)) for name in _ROWS})
 
     def _table(self, role: int) -> Any:
         first, width = sum(self.widths[:role]), self.widths[role]

@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[1]
 ENGINE = [
     "tracing checks linalg bounds",
     "seeds observations",
-    "tables solvers criteria",
+    "tables intervals solvers criteria",
     "families",
     "mixture",
     "search",

@@ -238,9 +238,9 @@ class Model(abc.ABC):
         """How wide each component is. With no scale to watch, a small one counts as narrow."""
         return jnp.log1p(mass)[:, None] / 2
 
-    def on_bounds(self, named: Named, bounds: Bounds, steps: Any) -> dict[str, Any]:
+    def on_bounds(self, named: Named, bounds: Bounds, floor: float) -> dict[str, Any]:
         """For some parameters, whether each component's rests on a bound or a floor. In NumPy and
-        the data's units, whose columns are rounded to `steps`.
+        the data's units.
         """
         return {}
 

@@ -151,7 +151,7 @@ class ScoringModel(Model):
     def gradient(self, free: Free, statistics: Statistics, under: Conditions) -> Free:
         return statistics.own[0]
 
-    def on_bounds(self, named: Named, bounds: Bounds, steps: Any) -> dict[str, Any]:
+    def on_bounds(self, named: Named, bounds: Bounds, floor: float) -> dict[str, Any]:
         """Near the end of a half-line, a value may just be in small units."""
         return {
             name: is_on(named[name], (low, high), unit=high - low)

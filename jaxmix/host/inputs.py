@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxmix.intervals import Intervals, as_ends, inside
 from jaxmix.observations import Columns, Data
 from jaxmix.tables import DataError, as_table
 
@@ -14,7 +15,12 @@ from jaxmix.tables import DataError, as_table
 def as_dataset(
     x: Any, covariates: Any = None, concomitants: Any = None, sample_weight: Any = None
 ) -> Data:
-    response, response_names = as_table(x, "the data")
+    ends = None
+    if isinstance(x, Intervals):
+        ends, response_names = as_ends(x, "the data")
+        response = inside(ends).T
+    else:
+        response, response_names = as_table(x, "the data")
     given = {"covariates": covariates, "concomitants": concomitants, "sample_weight": sample_weight}
     tables: dict[str, Any] = dict.fromkeys(given, (None, None))
     for role, value in given.items():
@@ -29,6 +35,7 @@ def as_dataset(
         tables["covariates"][0],
         tables["concomitants"][0],
         weight=None if sample_weight is None else _frequencies(tables["sample_weight"][0]),
+        ends=ends,
         names=Columns(response_names, tables["covariates"][1], tables["concomitants"][1]),
     )
     # A result keeps its data, to finish pruned orders, and the caller may reuse these arrays.

@@ -13,7 +13,8 @@ from jaxtyping import Array, Bool
 from jaxmix import linalg
 from jaxmix.families.model import Form, Model
 from jaxmix.host import devices
-from jaxmix.host.batching import Fitted, Seeds, fit_all, for_each
+from jaxmix.host.batching import Seeds, fit_all, for_each
+from jaxmix.host.fitted import Fitted
 from jaxmix.host.machine import Machine
 from jaxmix.host.screening import COLLINEAR, is_plain
 from jaxmix.observations import Data

@@ -9,6 +9,8 @@ from jaxtyping import Bool, Int
 
 from jaxmix.host import anomalies
 from jaxmix.host.anomalies import Tally
+from jaxmix.host.findings import Findings
+from jaxmix.mixture.pytree import Atom
 from jaxmix.observations import Data
 from jaxmix.search.ordering import sort_key
 from jaxmix.tables import DataError
@@ -18,25 +20,10 @@ COLLINEAR = 1e-13
 _OUTLIER_ROUNDS = 5
 
 
-class Atom(NamedTuple):
-    """A block of exact ties, and its share of all the usable rows."""
-
-    value: Any
-    weight: float
-
-
-class SetAside(NamedTuple):
-    """The rows that the mixture does not describe."""
-
-    atoms: tuple[Atom, ...] = ()
-    outliers: tuple[int, ...] = ()
-    n_dropped: int = 0
-
-
 class Screened(NamedTuple):
     data: Data
     """The distinct rows that are fitted, sorted."""
-    set_aside: SetAside = SetAside()
+    findings: Findings = Findings()
 
 
 def described(data: Data, atoms: Sequence[Atom], outliers: Sequence[int]) -> Bool[np.ndarray, " n"]:
@@ -48,7 +35,9 @@ def described(data: Data, atoms: Sequence[Atom], outliers: Sequence[int]) -> Boo
     return keep
 
 
-def screen_all(datasets: Sequence[Data], guarded: bool) -> list[Screened | DataError]:
+def screen_all(
+    datasets: Sequence[Data], guarded: bool, set_aside: bool
+) -> list[Screened | DataError]:
     """`screen` each. Most simulated data needs only a sort, which is done for many at once."""
     samples: dict[int, Screened | DataError] = {}
     by_length = defaultdict(list)
@@ -63,13 +52,13 @@ def screen_all(datasets: Sequence[Data], guarded: bool) -> list[Screened | DataE
     for index, dataset in enumerate(datasets):
         if index not in samples:
             try:
-                samples[index] = screen(dataset, guarded)
+                samples[index] = screen(dataset, guarded, set_aside)
             except DataError as error:
                 samples[index] = error
     return [samples[index] for index in range(len(datasets))]
 
 
-def screen(dataset: Data, guarded: bool) -> Screened:
+def screen(dataset: Data, guarded: bool, set_aside: bool = True) -> Screened:
     """Check the data, set aside what no mixture should fit, and merge equal rows. Data that
     knows its `rounding` has been screened before, and loses no rows.
     """
@@ -84,7 +73,7 @@ def screen(dataset: Data, guarded: bool) -> Screened:
     tallies = [tally(column) for column in range(p)]
     atoms: list[Atom] = []
     outliers = np.zeros_like(keep)
-    if guarded and dataset.rounding is None:
+    if guarded and set_aside and dataset.rounding is None:
         weight = keep * (1 if dataset.weight is None else dataset.weight)
         for value, rows in _atoms(values[:p], weight, tallies):
             atoms.append(Atom(value if p > 1 else value.item(), weight[rows].sum() / weight.sum()))
@@ -109,9 +98,9 @@ def screen(dataset: Data, guarded: bool) -> Screened:
     step = (
         [*map(anomalies.rounding_step, tallies)] if dataset.rounding is None else dataset.rounding
     )
-    set_aside = SetAside(tuple(atoms), tuple(np.flatnonzero(outliers).tolist()), n_dropped)
+    findings = Findings(tuple(atoms), tuple(np.flatnonzero(outliers).tolist()), n_dropped)
     return Screened(
-        Data(values, dataset.widths, weight, rounding=np.multiply(step, guarded)), set_aside
+        Data(values, dataset.widths, weight, rounding=np.multiply(step, guarded)), findings
     )
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxmix.families import Elliptical, Gaussian
 from jaxmix.host.anomalies import Tally, rounding_step
-from jaxmix.host.batching import form_of
+from jaxmix.host.grouping import form_of
 from jaxmix.host.resident import Recipe, unstacked
 from jaxmix.host.screening import described, screen
 from jaxmix.mixture import Mixture, densities

@@ -1,6 +1,6 @@
 """A mixture's fields: what `Mixture` holds, without its arithmetic."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 
@@ -12,6 +12,13 @@ from jaxmix.observations import Columns, Widths
 from jaxmix.tracing import is_traced
 
 _FIELDS = ("weights", "loc", "coef", "scale", "scale_matrix", "df", "gate")
+
+
+class Atom(NamedTuple):
+    """A point mass, and its share of all the rows."""
+
+    value: Any
+    weight: float
 
 
 class MixtureTree(eqx.Module):

@@ -12,9 +12,10 @@ from jaxmix.criteria import Criterion, Evidence, chosen_orders
 from jaxmix.families import Family
 from jaxmix.families.model import Named
 from jaxmix.host.batching import fit_all
-from jaxmix.host.screening import Atom
+from jaxmix.host.findings import Block
 from jaxmix.mixture import Mixture
-from jaxmix.observations import Data
+from jaxmix.mixture.pytree import Atom
+from jaxmix.observations import Data, Truncation
 from jaxmix.results import display
 from jaxmix.search import pruning
 from jaxmix.search.plan import Plan
@@ -80,6 +81,9 @@ class Fit(display.Displayed):
     on_bounds: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
     reason: str | None = None
     source: Source | None = None
+    blocks: tuple[Block, ...] = ()
+    averaged: bool = False
+    truncation: Truncation | None = None
 
     def bootstrap(self, replicates: int = 999, **options: Any) -> "ParameterBootstrap":
         """Standard errors and intervals: see `jaxmix.inference.bootstrap_parameters`."""

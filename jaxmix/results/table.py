@@ -12,9 +12,10 @@ from jaxtyping import Float, Int
 from jaxmix.bounds import Bounds, is_on
 from jaxmix.criteria import Criterion, Evidence
 from jaxmix.families import Family
-from jaxmix.families.model import Form, Model, Named
-from jaxmix.host.batching import Fitted, fit_all
-from jaxmix.host.screening import SetAside
+from jaxmix.families.model import Model, Named
+from jaxmix.host.batching import fit_all
+from jaxmix.host.findings import Findings
+from jaxmix.host.fitted import Fitted
 from jaxmix.mixture import Mixture
 from jaxmix.observations import Data
 from jaxmix.results.single import Fit, Source, padded
@@ -108,14 +109,14 @@ def _fits(
 ) -> dict[int, Fit]:
     plan, found, dataset = fitted.plan, fitted.solutions, datasets[index]
     source = Source(dataset, plan) if isinstance(dataset, Data) else None
-    fits, parameters, is_coarse = {}, found.mixture.parameters, bool(fitted.is_coarse[index])
-    model = plan.family.model(Form(fitted.widths, is_coarse=is_coarse), plan.bounds)
+    fits, parameters = {}, found.mixture.parameters
+    findings, model = fitted.findings.get(index, Findings()), plan.model(fitted.widths)
     for i, k in enumerate(plan.orders.tolist()):
         status, mixture, on_bounds = _STATUSES[found.status[index, i]], None, {}
         if source is not None and np.isfinite(found.log_likelihood[index, i]):
             named = {name: value[index, i, :k].copy() for name, value in parameters.items()}
             mixture = Mixture.unchecked(plan.family, named, source.dataset.names)
-            on_bounds = _on_bounds(model, named, plan.bounds, fitted.steps[index])
+            on_bounds = _on_bounds(model, named, plan.bounds, findings.floor)
         fits[k] = Fit(
             plan.family,
             k,
@@ -126,19 +127,24 @@ def _fits(
             status,
             int(found.n_iter[index, i]),
             found.n[index, i],
-            *fitted.set_aside.get(index, SetAside()),
-            fitted.steps[index, 0] * is_coarse,
+            findings.atoms,
+            findings.outliers,
+            findings.n_dropped,
+            findings.rounding,
             on_bounds,
             _reason(status, k, plan.bounds.min_weight, fitted.reasons.get(index)),
             source,
+            findings.blocks,
+            findings.averaged,
+            plan.truncation,
         )
     return fits
 
 
 def _on_bounds(
-    model: Model, named: Named, bounds: Bounds, steps: Any
+    model: Model, named: Named, bounds: Bounds, floor: float
 ) -> dict[str, tuple[int, ...]]:
-    found = model.on_bounds(named, bounds, steps)
+    found = model.on_bounds(named, bounds, floor)
     if 0 < len(named["weights"]) * bounds.min_weight < 1:
         found["weights"] = is_on(named["weights"], (bounds.min_weight, np.inf))
     return {name: tuple(np.flatnonzero(on).tolist()) for name, on in found.items() if on.any()}

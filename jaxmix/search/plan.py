@@ -20,7 +20,7 @@ from jaxmix.criteria import Criterion
 from jaxmix.families import DEFAULT_FAMILY, Family
 from jaxmix.families.model import Form, Model
 from jaxmix.mixture import Mixture
-from jaxmix.observations import Widths
+from jaxmix.observations import Truncation, Widths
 from jaxmix.search.backend import Backend
 from jaxmix.search.estimators import EM, Estimator
 from jaxmix.search.problem import Options, Search
@@ -48,6 +48,8 @@ class Plan:
     progress: bool = True
     prune: bool | None = None
     """By default, unless the estimator has a `tol`, which is asked of every order."""
+    set_aside: bool = True
+    truncation: Truncation | None = None
     repeats: float = 1.0
     """How many copies of itself a row has by chance, as in a resample. The guard allows for it."""
 
@@ -61,6 +63,7 @@ class Plan:
             require_count("starts", self.starts, 1, MAX_STARTS)
         if self.prune is not None:
             require_flag("prune", self.prune)
+        require_flag("set_aside", self.set_aside)
         require_flag("progress", self.progress)
         require_choice("layout", self.layout, (None, *LAYOUTS))
         require("memory", self.memory, Positive | None, "a positive number of bytes")

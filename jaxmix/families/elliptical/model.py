@@ -251,16 +251,13 @@ class EllipticalModel(Model):
     def log_scales(self, free: Free, mass: Float[Array, " k"]) -> Float[Array, "k p"]:
         return self._unpack(free).log_pivots
 
-    def on_bounds(self, named: Named, bounds: Bounds, steps: Any) -> dict[str, Any]:
+    def on_bounds(self, named: Named, bounds: Bounds, floor: float) -> dict[str, Any]:
         found = {"df": is_on(named["df"], bounds.df)} if self.family.estimates_df else {}
-        if not (bounds.limits_scale or bounds.limits_loc or steps.any()):
+        if not (bounds.limits_scale or bounds.limits_loc or floor):
             return found
         name = "scale" if "scale" in named else "scale_matrix"
         root = named[name][:, None, None] if name == "scale" else np.linalg.cholesky(named[name])
         pivots = np.diagonal(root, axis1=1, axis2=2)
-        floor = self._floor_share * (
-            steps.min() if self.family.covariance == "spherical" else steps
-        )
         # Where all the data is narrower than the floor, its own scale takes the floor's place.
         floored = np.maximum(pivots, floor) if len(root) > 1 else pivots
         found[name] = is_on(floored, (floor, np.inf))
