@@ -17,6 +17,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 from jaxtyping import Array, Int
 
+from jaxmix.compat import enable_x64, single_device_sharding
 from jaxmix.observations import Data
 from jaxmix.search import select
 from jaxmix.search.backend import Backend
@@ -88,7 +89,7 @@ class Placement:
             stage, given = next(queue), (counts, *arrays)
             if not self.backend.has_float64:
                 given = upload(given, stage.sharding)
-            with jax.enable_x64(stage.x64):
+            with enable_x64(stage.x64):
                 result = stage.executable.result()(*given)
             if advance:
                 jax.block_until_ready(result)
@@ -130,7 +131,7 @@ class Placement:
                 program = jax.shard_map(
                     program, mesh=sharding.mesh, in_specs=_SETS, out_specs=_SETS
                 )
-            with jax.enable_x64(x64):
+            with enable_x64(x64):
                 shapes = jax.tree.map(
                     lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
                     (counts, *arrays),
@@ -150,7 +151,7 @@ def taken(batch: Any, sets: Any) -> Any:
 
 
 def upload(tree: Any, sharding: Any) -> Any:
-    with jax.enable_x64(True):
+    with enable_x64(True):
         return jax.device_put(tree, sharding)
 
 
@@ -213,5 +214,5 @@ def _has_failed(stage: _Compiled) -> bool:
 @functools.cache
 def _sharding(devices: tuple[jax.Device, ...]) -> Sharding:
     if len(devices) == 1:
-        return jax.sharding.make_single_device_sharding(devices[0])
+        return single_device_sharding(devices[0])
     return NamedSharding(Mesh(np.array(devices), ("sets",)), _SETS)

@@ -11,6 +11,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool
 
 from jaxmix import linalg
+from jaxmix.compat import enable_x64
 from jaxmix.families.model import Form, Model
 from jaxmix.host import devices
 from jaxmix.host.batching import Seeds, fit_all, for_each
@@ -79,7 +80,7 @@ def fit_replicates(recipe: Recipe, replicates: range, plan: Plan) -> Fitted:
             for_each(options, np.full(len(where), recipe.n), seeds[where])
         )
         given, settings = devices.upload((given, settings), (shared, split))
-        with jax.enable_x64(True):
+        with enable_x64(True):
             data, is_ready = draw(given)
         found, is_ready = devices.download((placement.run(search, data, *settings), is_ready))
         fitted.put(where, found)
@@ -140,5 +141,5 @@ def _needs_no_screening(data: Data, model: Model) -> Bool[Array, ""]:
 def _downloaded(batch: Data, chosen: np.ndarray) -> list[Data]:
     """Their number is rounded up, so that few programs are compiled to gather them."""
     rows = np.resize(chosen, 4 ** int(np.ceil(np.log2(len(chosen)) / 2)))
-    with jax.enable_x64(True):
+    with enable_x64(True):
         return unstacked(devices.download(devices.taken(batch, rows)))[: len(chosen)]

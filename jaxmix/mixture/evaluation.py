@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmix.compat import enable_x64
 from jaxmix.mixture.pytree import MixtureTree
 from jaxmix.observations import Data, Names
 from jaxmix.tables import DataError, as_table
@@ -29,7 +30,7 @@ def in_float64() -> Iterator[None]:
     """Compute now, in float64, even under a caller's `jit`; on the host if the device cannot."""
     device = jax.local_devices(backend="cpu")[0] if jax.default_backend() == "tpu" else None
     placed = jax.default_device(device) if device else contextlib.nullcontext()
-    with jax.core.eval_context(), jax.enable_x64(True), placed:
+    with jax.core.eval_context(), enable_x64(True), placed:
         yield
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from jax.test_util import check_grads
 
 from jaxmix import linalg
+from jaxmix.compat import enable_x64
 
 ROOTS = np.random.default_rng(0).normal(size=(3, 2, 5, 9))
 STACK = ROOTS @ ROOTS.mT
@@ -17,7 +18,7 @@ def whitener(matrices):
 
 
 def test_values_and_two_derivatives():
-    with jax.enable_x64(True):
+    with enable_x64(True):
         expected = np.linalg.inv(np.linalg.cholesky(STACK))
         np.testing.assert_allclose(jax.vmap(whitener)(STACK), expected, atol=1e-12)
         check_grads(jax.jit(whitener), (STACK[0],), order=2)

@@ -13,6 +13,7 @@ import pytest
 from scipy import optimize, stats
 
 import jaxmix as jm
+from jaxmix.compat import enable_x64
 from tests.engine.jobs import JOBS, PAIR, SLOW_JOBS, TRUTH
 
 KEY = jax.random.key(0)
@@ -123,7 +124,7 @@ def test_data_that_float32_cannot_resolve_is_flagged(select):
 
 @pytest.mark.slow
 def test_it_keeps_the_precision_that_it_is_given():
-    with jax.enable_x64(True):
+    with enable_x64(True):
         for dtype in np.float32, np.float64:
             found = jm.core.fit(PAIR.astype(dtype), 2, key=KEY, family=jm.StudentT())
             assert {leaf.dtype for leaf in jax.tree.leaves(found[:3])} == {np.dtype(dtype)}
@@ -190,7 +191,7 @@ def test_both_modes_agree_with_differences_of_scipys_maxima(entry):
         }[entry]().mixture
         return jnp.r_[mixture.weights[0], mixture.loc[:2], mixture.scale[:2]]
 
-    with jax.enable_x64(True):
+    with enable_x64(True):
         for mode in jax.jacfwd, jax.jacrev:
             np.testing.assert_allclose(mode(parameters)(0.0), (up - down) / 2e-3, atol=1e-4)
 
@@ -208,7 +209,7 @@ def test_every_models_gradient_agrees_with_differences_of_its_fits(job):
         parameters = jax.tree.leaves(found.mixture)
         return found.log_likelihood / 100 + sum(jnp.sin(leaf).sum() for leaf in parameters)
 
-    with jax.enable_x64(True):
+    with enable_x64(True):
         outline = jax.jit(jax.value_and_grad(outline))
         (up, _), (_, slope), (down, _) = map(outline, (1e-4, 0.0, -1e-4))
         assert float(slope) == pytest.approx(float(up - down) / 2e-4, rel=0.02, abs=2e-3)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxmix as jm
+from jaxmix.compat import enable_x64
 from jaxmix_kernels import Components, Points, check_layout, choose_layout, mixture_sums
 
 
@@ -87,7 +88,7 @@ def test_an_older_jax_runs_xla(monkeypatch):
 def test_the_pass_itself_refuses(layout, missing, cause):
     shapes = (1,), (1, missing + 1), (1, 2, 1), (1, 2, 2), (1,)
     components, points = Components(*map(np.ones, shapes)), Points(np.ones((2, 4)), np.ones(4))
-    with jax.enable_x64(True), pytest.raises(ValueError, match=cause):
+    with enable_x64(True), pytest.raises(ValueError, match=cause):
         mixture_sums(jm.Gaussian().profile, components, points, layout=layout)
 
 

@@ -9,6 +9,7 @@ import pytest
 from scipy import special, stats
 
 import jaxmix as jm
+from jaxmix.compat import enable_x64
 from jaxmix_kernels import Components, Points, Sums, choose_layout, mixture_sums
 
 GAUSSIAN, LAPLACE, T = jm.Gaussian(), jm.Laplace(), jm.StudentT()
@@ -218,7 +219,7 @@ def test_mosaic_matches_the_reference(layout, model, n):
 @pytest.mark.parametrize(("layout", "name"), [("xla", "t-missing"), ("matmul", "experts")])
 def test_float64_is_exact(layout, name):
     components, points, expected = example(MODELS[name], 48)
-    with jax.enable_x64(True):
+    with enable_x64(True):
         sums = jax.jit(sums_in(layout, MODELS[name]))(components, points)
     # The reference's shape score is a finite difference.
     assert_close(sums, expected, 1e-8)
@@ -306,7 +307,7 @@ def test_mosaic_lowers_for_cuda_to_one_launch(name, n, x64):
         *single((components, stacked([random_points(model, rng, n)] * 2))),
         np.ones((2, 3), bool),
     )
-    with jax.enable_x64(x64):
+    with enable_x64(x64):
         traced = jax.jit(in_batches(sums_in("mosaic", model), True)).trace(*arguments)
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert text.count("custom_call @mosaic_gpu") == 1

@@ -2,11 +2,11 @@
 
 import math
 
-import jax
 import numpy as np
 import pytest
 
 import jaxmix as jm
+from jaxmix.compat import enable_x64
 from jaxmix.studies.design import Design
 from jaxmix.studies.manifest import Manifest
 
@@ -55,7 +55,7 @@ def test_a_folder_knows_a_rule_by_its_values_too():
 
 @pytest.mark.slow
 def test_the_pure_layer_traces_it():
-    with jax.enable_x64(True):
+    with enable_x64(True):
         estimator = jm.PseudoLikelihood(lambda n: 5 * n**-0.5)
         found = jm.core.fit(X, 2, key=0, estimator=estimator, init=PAIR).mixture
     np.testing.assert_allclose(found.weights, jm.l2_weights(X, found.loc, found.scale, 0.5), 1e-7)

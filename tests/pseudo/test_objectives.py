@@ -4,6 +4,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import jaxmix as jm
+from jaxmix.compat import enable_x64
 from jaxmix.pseudo import default_bandwidth
 from jaxmix.pseudo.objectives import pseudo_log_likelihood
 
@@ -15,7 +16,7 @@ objective = jax.jit(pseudo_log_likelihood)
 
 @pytest.fixture
 def float64():
-    with jax.enable_x64(True):
+    with enable_x64(True):
         yield
 
 

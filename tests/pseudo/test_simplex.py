@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
+from jaxmix.compat import enable_x64
 from jaxmix.solvers.simplex import simplex_qp
 
 K = 20
@@ -12,7 +13,7 @@ solve_many = jax.jit(jax.vmap(simplex_qp))
 
 @pytest.fixture(autouse=True)
 def float64():
-    with jax.enable_x64(True):
+    with enable_x64(True):
         yield
 
 
@@ -118,7 +119,7 @@ def test_gradients_match_finite_differences():
 def test_float32_is_accurate_to_its_own_rounding():
     rng = np.random.default_rng(3)
     problems = [random_problem(rng, 8, kind) for kind in KINDS[:4] * 25]
-    with jax.enable_x64(False):
+    with enable_x64(False):
         solved = [np.asarray(simplex_qp(A, b)) for A, b, _ in problems]
     for weights, (A, b, norm) in zip(solved, problems, strict=True):
         assert weights.dtype == np.float32

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import jaxmix as jm
+from jaxmix.compat import enable_x64
 from jaxmix.studies import Scenario
 
 ONE = jm.Mixture(jm.Gaussian(), [1], [0], [1])
@@ -93,7 +94,7 @@ def test_a_replicate_depends_on_neither_chunks_nor_company(run, pair, kind):
 
 
 def test_the_seed_decides_the_data_and_the_x64_setting_does_not(run, basic, pair):
-    with jax.enable_x64(True):
+    with enable_x64(True):
         np.testing.assert_array_equal(run(pair, 40, 1, seed=1).data(40, 0), basic.data(40, 0))
     assert not np.isin(run(pair, 40, 1, seed=2).data(40, 0), basic.data(40, 0)).any()
     assert not np.isin(basic.data(400, 0), basic.data(40, 0)).any()
