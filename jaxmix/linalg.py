@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
 Matrices = Float[Array, "*stack p p"]
@@ -76,29 +77,87 @@ def divide(rows: Float[Array, "*stack m p"], gram: Matrices) -> Float[Array, "*s
     return matmul(matmul(rows, inverse_root.mT), inverse_root)
 
 
-def _one_at_a_time(function: Callable[[Matrices], Matrices]) -> Any:
+def solve_positive(matrix: Float[Array, "m m"], vector: Float[Array, " m"]) -> Float[Array, " m"]:
+    """matrix⁻¹ · vector, or NaN if the matrix is not positive definite."""
+
+    def solve(_: Any, vector: Array) -> Array:
+        return _solve_positive(lax.stop_gradient(matrix), vector[:, None])[:, 0]
+
+    return lax.custom_linear_solve(lambda x: (matrix * x).sum(1), vector, solve, symmetric=True)
+
+
+def _one_at_a_time(function: Callable[..., Any]) -> Any:
     """On a CPU, even under `vmap`. A batched LAPACK call hands its matrices to XLA's thread pool
-    and waits on a thread of that same pool, so as many such calls as cores wait for ever.
+    and waits on a thread of that same pool, so as many such calls as cores wait for ever. Traced
+    code must therefore reach LAPACK only through this.
     """
 
-    def in_turn(stack: Matrices) -> Matrices:
-        return lax.map(function, stack.reshape(-1, *stack.shape[-2:])).reshape(stack.shape)
+    def in_turn(*stacks: Matrices) -> Any:
+        lead = stacks[0].shape[:-2]
+        if not lead:
+            return function(*stacks)
+        each = [stack.reshape(-1, *stack.shape[-2:]) for stack in stacks]
+        found = lax.map(lambda matrices: function(*matrices), each)
+        return jax.tree.map(lambda leaf: leaf.reshape(*lead, *leaf.shape[1:]), found)
 
     @jax.custom_batching.custom_vmap
-    def run(stack: Matrices) -> Matrices:
-        return lax.platform_dependent(stack, cpu=in_turn, default=function)
+    def run(*stacks: Matrices) -> Any:
+        return lax.platform_dependent(*stacks, cpu=in_turn, default=function)
 
-    run.def_vmap(lambda size, is_batched, stack: (run(stack), is_batched[0]))
-    return jax.custom_jvp(jax.jit(lambda stack: run(stack)))
+    @run.def_vmap
+    def stacked(size: int, is_batched: list[bool], *stacks: Matrices) -> tuple[Any, Any]:
+        pairs = zip(stacks, is_batched, strict=True)
+        found = run(*(stack if has else lax.broadcast(stack, (size,)) for stack, has in pairs))
+        return found, jax.tree.map(lambda _: True, found)
+
+    return jax.jit(lambda *stacks: run(*stacks))
 
 
-_cholesky = _one_at_a_time(jnp.linalg.cholesky)
+@_one_at_a_time
+def _solve_positive(matrix: Matrices, columns: Array) -> Array:
+    return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), columns)
 
 
+_cholesky = jax.custom_jvp(_one_at_a_time(jnp.linalg.cholesky))
+pinv = jax.custom_jvp(_one_at_a_time(jnp.linalg.pinv))
+
+
+@jax.custom_jvp
+@_one_at_a_time
+def eigh(matrices: Matrices) -> tuple[Float[Array, "*stack p"], Matrices]:
+    """The eigenvalues in rising order, and the eigenvectors as columns."""
+    values, vectors = jnp.linalg.eigh(matrices)
+    return values, vectors
+
+
+@jax.custom_jvp
 @_one_at_a_time
 def _invert_lower(lower: Matrices) -> Matrices:
     identity = jnp.eye(lower.shape[-1], dtype=lower.dtype) + jnp.zeros_like(lower)
     return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+
+
+@eigh.defjvp
+def _eigh_jvp(primals: tuple[Matrices], tangents: tuple[Matrices]) -> tuple[Any, Any]:
+    """Vectors that share a value do not turn towards each other."""
+    (values, vectors), (change,) = eigh(*primals), tangents
+    turned = matmul(matmul(vectors.mT, (change + change.mT) / 2), vectors)
+    gaps = values[..., None, :] - values[..., None]
+    rates = (gaps != 0) / jnp.where(gaps != 0, gaps, 1)
+    return (values, vectors), (diagonal(turned), matmul(vectors, rates * turned))
+
+
+@pinv.defjvp
+def _pinv_jvp(primals: tuple[Matrices], tangents: tuple[Matrices]) -> tuple[Matrices, Matrices]:
+    """Golub and Pereyra's, for a rank that stays the same."""
+    (matrix,), (change,), inverse = primals, tangents, pinv(*primals)
+    identity = jnp.eye(matrix.shape[-1], dtype=matrix.dtype)
+    products = (
+        (-inverse, change, inverse),
+        (inverse, inverse.mT, change.mT, identity - matmul(matrix, inverse)),
+        (identity - matmul(inverse, matrix), change.mT, inverse.mT, inverse),
+    )
+    return inverse, _sum(functools.reduce(matmul, factors) for factors in products)
 
 
 @_cholesky.defjvp

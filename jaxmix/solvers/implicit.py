@@ -48,7 +48,7 @@ def _jvp(
     unit = jnp.where(metric > 0, lax.rsqrt(metric), 1).ravel()
     moves = jnp.diag(unit).reshape(-1, *theta.shape)
     system = lax.map(column, moves, batch_size=_COLUMNS_AT_ONCE).reshape(len(unit), -1) / unit
-    inverse = jnp.linalg.pinv(jnp.nan_to_num(system.T))
+    inverse = linalg.pinv(jnp.nan_to_num(system.T))
     _, pushed = jax.jvp(functools.partial(propose, theta), (inputs,), (d_inputs,))
     d_theta = unit * linalg.matmul(inverse, (pushed.ravel() / unit)[:, None])[:, 0]
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float
 
+from jaxmix import linalg
 from jaxmix.solvers.loop import Evaluate, Evaluation, Goal, Iterate, Solver, Theta, is_running
 from jaxmix.tracing import varying_like, where
 
@@ -100,7 +100,7 @@ class Newton(Solver):
         def damped(before: _Step) -> _Step:
             damping = before.damping * self.growth
             matrix = information + damping * jnp.eye(len(gradient), dtype=damping.dtype)
-            full = cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), gradient)
+            full = linalg.solve_positive(matrix, gradient)
             move = jnp.clip(full, *box)
             promise = (move * (gradient - (information * move).sum(1) / 2)).sum()
             return _Step(damping, move, promise, (gradient * jnp.where(held, move, full)).sum() / 2)

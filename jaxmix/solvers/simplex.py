@@ -7,7 +7,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxmix import linalg
@@ -100,7 +99,7 @@ def _newton_move(A: Matrix, slope: Vector, support: Mask) -> Vector:
     # Where components coincide, the ridge makes the move long instead of undefined.
     ridge = jnp.where(free, _rounding(A) * curvatures, 1)
     reduced = jnp.where(free & free[:, None], reduced, 0) + linalg.from_diagonal(ridge)
-    move = cho_solve(cho_factor(reduced, lower=True), jnp.where(free, slope[pivot] - slope, 0))
+    move = linalg.solve_positive(reduced, jnp.where(free, slope[pivot] - slope, 0))
     return jnp.where(is_pivot, -move.sum(), move)
 
 

@@ -52,7 +52,7 @@ def clipped_root(root: Matrices, scale: Float[Array, " 2"], is_diagonal: bool) -
     """The Cholesky factor, with the roots of the matrix's eigenvalues between the two scales."""
     if is_diagonal or root.shape[-1] == 1:
         return linalg.from_diagonal(jnp.clip(linalg.diagonal(root), *scale))
-    variances, axes = jnp.linalg.eigh(linalg.matmul(root, root.mT))
+    variances, axes = linalg.eigh(linalg.matmul(root, root.mT))
     stretched = axes * jnp.clip(variances, *scale**2)[:, None]
     return linalg.cholesky(linalg.matmul(stretched, axes.mT))
 

@@ -28,7 +28,7 @@ def affine(named: Named) -> Affine:
     if "scale" in named:
         root = named["scale"][:, None, None]
     else:
-        root = jnp.linalg.cholesky(named["scale_matrix"])
+        root = linalg.cholesky(named["scale_matrix"])
     return Affine(coefficients(named), root, named.get("df", jnp.zeros_like(root[:, 0, 0])))
 
 
