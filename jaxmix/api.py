@@ -1,6 +1,7 @@
 """The four entry points. They share their options, and one data set is a batch of one."""
 
 import contextlib
+import dataclasses
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
@@ -138,7 +139,9 @@ def plans(min_k: int, max_k: int, options: Mapping[str, Any]) -> list[Plan]:
     if not families:
         raise ValueError("family is an empty list; give at least one, such as jm.Gaussian().")
     shared = {name: options[name] for name in options.keys() - {"family", *_PER_ROW}}
-    return [Plan.of(min_k, max_k, family=each, **shared) for each in dict.fromkeys(families)]
+    each = [Plan.of(min_k, max_k, family=family, **shared) for family in dict.fromkeys(families)]
+    rivals = tuple(plan.family for plan in each)
+    return [dataclasses.replace(plan, rivals=rivals) for plan in each]
 
 
 Datasets = Sequence[Data | DataError]

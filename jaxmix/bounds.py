@@ -47,7 +47,8 @@ class Bounds:
     def __post_init__(self) -> None:
         defaults = {"scale": (0.0, math.inf), "loc": (-math.inf, math.inf), "df": DEFAULT_DF_RANGE}
         for name, default in defaults.items():
-            object.__setattr__(self, name, _interval(name, getattr(self, name), default))
+            ends = as_interval(f"Bounds' {name}", getattr(self, name), default, name == "loc")
+            object.__setattr__(self, name, ends)
         if self.scale[0] < 0 or self.scale[1] <= 0 or self.df[0] <= 0:
             raise ValueError("Bounds on scale and df must be positive.")
         require("min_weight", self.min_weight, Share, "a number from 0 to 1")
@@ -83,19 +84,21 @@ def is_on(values: np.ndarray, ends: tuple[Any, Any], unit: Any = None) -> np.nda
     return is_near.reshape(len(values), -1).any(1)
 
 
-def _interval(name: str, given: Any, default: tuple[float, float]) -> tuple[Any, Any]:
+def as_interval(
+    name: str, given: Any, default: tuple[float, float], by_column: bool
+) -> tuple[Any, Any]:
     """A hashable (low, high) with the open ends filled in."""
     if given is None:
         return default
-    number: Any = float | list[float] | None if name == "loc" else float | None
-    require(f"Bounds' {name}", given, tuple[number, number], "a pair (low, high) of numbers")
+    number: Any = float | list[float] | None if by_column else float | None
+    require(name, given, tuple[number, number], "a pair (low, high) of numbers")
     low, high = (
         np.asarray(fallback if end is None else end, float)
         for end, fallback in zip(given, default, strict=True)
     )
     if low.ndim and high.ndim and 1 != len(low) != len(high) != 1:
-        raise ValueError(f"The ends of Bounds' {name} must be equally long, not {given!r:.80}.")
+        raise ValueError(f"The ends of {name} must be equally long, not {given!r:.80}.")
     if not np.all(low <= high):
-        raise ValueError(f"Bounds' {name} must have low ≤ high, but it is ({low}, {high}).")
+        raise ValueError(f"{name} must have low ≤ high, but it is ({low}, {high}).")
     low, high = (tuple(end.tolist()) if end.ndim else float(end) for end in (low, high))  # type: ignore[assignment]
     return low, high

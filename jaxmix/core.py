@@ -1,7 +1,7 @@
 """The pure layer, for your own `jit`, `vmap`, `scan`, `shard_map`, `grad` and `jvp`.
 
 These functions have fixed shapes and no callbacks, and compute in the precision of their data.
-They do none of the host's screening: no rows are set aside, and rounding is not looked for.
+They do none of the host's screening: no rows are set aside, and ties are not looked for.
 """
 
 import dataclasses
@@ -17,6 +17,7 @@ from jaxmix.checks import require_count, require_known
 from jaxmix.criteria import Criterion, Evidence, Penalised, as_criterion, chosen_orders
 from jaxmix.families import Family
 from jaxmix.families.model import Form
+from jaxmix.intervals import Intervals, inside
 from jaxmix.mixture import Mixture, densities, evaluation
 from jaxmix.observations import Data
 from jaxmix.pseudo.objectives import pseudo_log_likelihood
@@ -60,6 +61,7 @@ class SearchOptions(TypedDict, total=False):
     init: Mixture | None
     prune: bool | None
     layout: Layout | None
+    truncation: tuple[Any, Any] | None
     covariates: ArrayLike | None
     concomitants: ArrayLike | None
     sample_weight: ArrayLike | None
@@ -115,7 +117,7 @@ class Selection:
 
 
 def select(
-    x: ArrayLike,
+    x: ArrayLike | Intervals,
     *,
     key: Seed,
     criterion: Criterion | None = None,
@@ -138,7 +140,7 @@ def select(
     return Selection(jnp.asarray(chosen_orders(plan.orders, scores)), scores, found)
 
 
-def fit(x: ArrayLike, k: int, *, key: Seed, **options: Unpack[SearchOptions]) -> Solution:
+def fit(x: ArrayLike | Intervals, k: int, *, key: Seed, **options: Unpack[SearchOptions]) -> Solution:
     """The same search for one order."""
     require_count("k", k, 1, MAX_K)
     found = _run(*_search(_plan(key, k, k, options), _data(x, options), options.get("missing")))
@@ -220,11 +222,18 @@ def _sorted(data: Data) -> Data:
 
 def _plan(key: Seed, min_k: int, max_k: int, options: SearchOptions) -> Plan:
     require_known(options, SearchOptions.__annotations__)
-    names = "family", "estimator", "bounds", "starts", "init", "prune", "layout"
+    names = "family", "estimator", "bounds", "starts", "init", "prune", "layout", "truncation"
     return Plan.of(min_k, max_k, seed=key, **{name: options.get(name) for name in names})
 
 
-def _data(x: ArrayLike, options: SearchOptions) -> Data:
+def _data(x: ArrayLike | Intervals, options: SearchOptions) -> Data:
+    if isinstance(x, Intervals):
+        ends = jnp.stack(jnp.broadcast_arrays(jnp.asarray(x.low), jnp.asarray(x.high)))
+        # Ends in the wrong order make the data set invalid, as an infinity does.
+        middle = jnp.where(jnp.isinf(ends).all(0), jnp.nan, inside(ends))
+        data = _data(jnp.where(ends[0] > ends[1], jnp.inf, middle), options)
+        ends = ends.reshape(2, *data.x.shape).mT.astype(data.values.dtype)
+        return data.replace(ends=jnp.where(jnp.isnan(data.x.T), jnp.nan, ends))
     roles = "covariates", "concomitants", "sample_weight"
     given: dict[str, Any] = {"x": x} | {role: options.get(role) for role in roles}
     tables = {role: jnp.asarray(table) for role, table in given.items() if table is not None}
@@ -248,9 +257,17 @@ def _search(plan: Plan, data: Data, missing: int | None) -> tuple[Search, Data, 
         missing = evaluation.most_missing(data)
     else:
         require_count("missing", missing, 0, p - 1)
-    form = Form(data.widths, p - 1 if missing is None else missing)
+    form = Form(data.widths, p - 1 if missing is None else missing, p * (data.ends is not None))
+    if (window := plan.window(p)) is not None:
+        data = _truncated(data, jnp.asarray(window, dtype))
     search = plan.search(form, default_backend(), (dtype, dtype), may_be_complete=missing is None)
     return search, data, plan.numbers(data.widths, dtype)
+
+
+def _truncated(data: Data, window: Float[Array, "2 p"]) -> Data:
+    """A row outside the window makes the data set invalid."""
+    x = jnp.where(data.is_outside(window).T, jnp.inf, data.x)
+    return data.with_x(x).within(window)
 
 
 def _weighted(mixture: Mixture, data: Data, weight: ArrayLike | None) -> tuple[Mixture, Data]:

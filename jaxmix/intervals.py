@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -11,6 +12,7 @@ from jaxmix.tables import DataError, as_table
 from jaxmix.tracing import namespace
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Intervals:
     """Censored or binned data, to give wherever `x` goes: each cell lies from `low` to `high`.
@@ -40,7 +42,8 @@ def as_ends(
             f"Give the low and high ends of {role} one shape, (n,) or (n, p), not "
             f"{np.shape(x.low)} and {np.shape(x.high)}."
         )
-    tables = (as_table(np.broadcast_to(table, *shapes), role)[0].T for table, _ in given)
+    [shape] = shapes
+    tables = (as_table(np.broadcast_to(table, shape), role)[0].T for table, _ in given)
     low, high = ends = np.stack([*tables])
     faults = {
         "only one end is NaN; an open end is -inf or inf": np.isnan(low) != np.isnan(high),

@@ -2,21 +2,22 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 from jaxtyping import Array, Float
 
 from jaxmix.tracing import namespace
-from jaxmix_kernels import Points
+from jaxmix_kernels import Points, over_tiles
 
+Total = TypeVar("Total")
 Names = tuple[str, ...] | None
 Widths = tuple[int, ...]
 """The numbers of responses, covariates and concomitants."""
 Truncation = tuple[tuple[float, ...], tuple[float, ...]]
 """The low and the high end of each response, outside which no row could have been observed."""
 
-_ROWS = ("values", "weight", "ends")
+_ROWS = ("values", "weight", "ends", "jitter", "grain")
 
 
 class Columns(NamedTuple):
@@ -38,7 +39,12 @@ class Data:
         used: if given, the rows from this one on are padding, and need not be visited.
         ends: (2, p, n): where some responses are intervals, the low and high end of each. They
             are equal for an exact one, and `values` has a finite number between them.
-        rounding: (p,): the step that each response is rounded to, or 0.
+        truncation: (2, p): the ends outside which no row could have been observed.
+        jitter: (p, n): the variance of each tied response over its cell of the grid.
+        averaged: whether log-densities are averaged over those cells even without the guard.
+            It is set if and only if the rows have been screened.
+        rounding: (p,): if positive, the step of each response. Finite intervals then count per
+            unit of length, and with no intervals it puts a floor under the scales.
         grain: (n,): where a point stands for a group of rows, that group's variance.
         thinning: in a subsample, how many rows there are for each one kept.
     """
@@ -49,6 +55,9 @@ class Data:
     used: Any = None
     rounding: Any = None
     ends: Any = None
+    truncation: Any = None
+    jitter: Any = None
+    averaged: Any = None
     grain: Any = None
     thinning: Any = None
     names: Columns = dataclasses.field(default=Columns(), metadata={"static": True})
@@ -97,9 +106,17 @@ class Data:
         return (self.counts > 0) & ~missing[..., :p, :].all(-2) & ~missing[..., p:, :].any(-2)
 
     @property
+    def is_interval(self) -> Any:
+        """(p, n): whether each response is one."""
+        ends = self.ends
+        if ends is None:
+            return namespace(self.values).zeros_like(self.values[..., : self.widths[0], :], bool)
+        return ends[..., 0, :, :] < ends[..., 1, :, :]
+
+    @property
     def points(self) -> Points:
         """As the kernels take them."""
-        return Points(self.values, self.counts, self.grain)
+        return Points(self.values, self.counts, self.grain, self.jitter)
 
     def replace(self, **changes: Any) -> "Data":
         return dataclasses.replace(self, **changes)
@@ -107,12 +124,32 @@ class Data:
     def with_x(self, x: Float[Array, "n p"]) -> "Data":
         return self.replace(values=Data.of(x, **self.given).values)
 
+    def is_outside(self, window: Any) -> Any:
+        """(p, n): whether each response could not have been observed under this truncation."""
+        low, high = (self.x.T,) * 2 if self.ends is None else self.ends
+        least, most = window[..., None]
+        return (high < least) | (low > most) | (self.is_interval & ((high == least) | (low == most)))
+
+    def within(self, window: Any) -> "Data":
+        """Under this truncation, to which it cuts the intervals."""
+        ends = None if self.ends is None else self.ends.clip(*window[..., None])
+        return self.replace(truncation=window, ends=ends)
+
     def take(self, rows: Any) -> "Data":
         return self.map_rows(lambda field: field[..., rows])
 
     def map_rows(self, function: Callable[[Any], Any]) -> "Data":
         """With `function` applied to each field that has the rows on its last axis."""
         return self.replace(**{name: jax.tree.map(function, getattr(self, name)) for name in _ROWS})
+
+    def over_tiles(self, sums_of: Callable[["Data"], Total], tile: int | None) -> Total:
+        """`sums_of` each tile of the rows that are used, added up."""
+
+        def of_tile(part: Any) -> Total:
+            return sums_of(part.replace(truncation=self.truncation))
+
+        rows: Any = Data(widths=self.widths, **{name: getattr(self, name) for name in _ROWS})
+        return over_tiles(of_tile, rows, tile, self.used)
 
     def _table(self, role: int) -> Any:
         first, width = sum(self.widths[:role]), self.widths[role]

@@ -39,6 +39,8 @@ class MixtureModel(DensityMixin, BaseEstimator):
         criterion: such as `jm.BIC()`; ν-BIC by default.
         tol: the log-likelihood, in total, that a fit may leave ungained.
         n_init: the starts for each order in each round.
+        set_aside: False looks for no atoms, limits or outliers. An atom has a label of its own,
+            after the components', and `weights_` share what the atoms leave.
         random_state: None is a fixed seed, so that a fit is repeatable.
 
     Attributes:
@@ -61,6 +63,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
         tol: float | None = None,
         max_iter: int = 3000,
         n_init: int | None = None,
+        set_aside: bool = True,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.n_components = n_components
@@ -71,6 +74,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
         self.tol = tol
         self.max_iter = max_iter
         self.n_init = n_init
+        self.set_aside = set_aside
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -84,6 +88,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
             max_k=self.max_components if k is None else k,
             estimator=EM(tol=self.tol, max_iter=self.max_iter),
             starts=self.n_init,
+            set_aside=self.set_aside,
             seed=self._seed(),
         )
         best = self.selection_.best
@@ -122,12 +127,12 @@ class MixtureModel(DensityMixin, BaseEstimator):
         return draws.reshape(n_samples, self.n_features_in_), labels
 
     def aic(self, X: Any) -> float:
-        return float(-2 * np.nansum(self.score_samples(X)) + 2 * self.selection_.best.n_parameters)
+        return -2 * self._log_likelihood(X)[0] + 2 * self.selection_.best.n_parameters
 
     def bic(self, X: Any) -> float:
-        scores = self.score_samples(X)
-        n = np.count_nonzero(~np.isnan(scores))
-        return float(-2 * np.nansum(scores) + np.log(n) * self.selection_.best.n_parameters)
+        """On the data that was fitted, this is the selection's score under `jm.BIC()`."""
+        log_likelihood, n = self._log_likelihood(X)
+        return -2 * log_likelihood + float(np.log(n)) * self.selection_.best.n_parameters
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -138,6 +143,17 @@ class MixtureModel(DensityMixin, BaseEstimator):
     def _fitted(self) -> Mixture:
         check_is_fitted(self, "mixture_")
         return self.mixture_
+
+    def _log_likelihood(self, X: Any) -> tuple[float, float]:
+        """And the rows that count. Those that were fitted are read as the fit read them, with its
+        outliers, limits and grid, which say nothing of other rows.
+        """
+        scores, best = self.score_samples(X), self.selection_.best
+        assert best.source is not None
+        given, fitted = (rows[np.lexsort(rows.T)] for rows in (self._checked(X), best.source.dataset.x))
+        if np.array_equal(given, fitted, equal_nan=True):
+            return float(best.log_likelihood), float(best.n)
+        return float(np.nansum(scores)), np.count_nonzero(~np.isnan(scores))
 
     def _checked(self, X: Any, reset: bool = False, **limits: Any) -> Float[np.ndarray, "n p"]:
         return validate_data(

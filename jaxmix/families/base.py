@@ -23,8 +23,12 @@ class Family(eqx.Module):
         """The numbers of responses and covariates that these parameters are for."""
 
     @abc.abstractmethod
-    def log_densities(self, named: Named, data: Data, missing: int = 0) -> Float[Array, "k n"]:
-        """Of every component at every row, of which none lacks more than `missing` cells."""
+    def log_densities(
+        self, named: Named, data: Data, missing: int = 0, intervals: int | None = None
+    ) -> Float[Array, "k n"]:
+        """Of every component at every row. No row lacks more than `missing` cells, or has more
+        than `intervals` that are intervals, which count by their probability.
+        """
 
     @abc.abstractmethod
     def draws(

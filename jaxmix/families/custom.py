@@ -14,6 +14,7 @@ from jaxmix.families.base import Family, shaped
 from jaxmix.families.model import Form, Model, Named
 from jaxmix.families.scoring import ScoringModel
 from jaxmix.observations import Data
+from jaxmix.tables import DataError
 from jaxmix.tracing import is_traced
 
 _RESERVED = {"family", "weights", "coef", "gate", "scale_matrix", "covariance", "names", "x", "key"}
@@ -36,11 +37,13 @@ class CustomFamily(Family):
         columns: the data's number of columns.
         estimate: optionally a method `(x, weights) -> parameters` that gives one component's
             weighted maximum-likelihood estimate. It is then the M-step, and makes the starts.
+        cdf: optionally a method `(x, **parameters)`, which intervals and truncation need.
     """
 
     parameters: ClassVar[Mapping[str, tuple[float | None, float | None]]] = {}
     columns: ClassVar[int] = 1
     estimate: ClassVar[Callable[..., Named] | None] = None
+    cdf: ClassVar[Callable[..., Array] | None] = None
 
     def __check_init__(self) -> None:
         name = type(self).__name__
@@ -105,11 +108,17 @@ class CustomFamily(Family):
     def widths_of(self, named: Named) -> tuple[int, int]:
         return self.columns, 0
 
-    def log_densities(self, named: Named, data: Data, missing: int = 0) -> Float[Array, "k n"]:
+    def log_densities(
+        self, named: Named, data: Data, missing: int = 0, intervals: int | None = None
+    ) -> Float[Array, "k n"]:
         """A NaN counts as outside the support."""
-        at_rows = jax.vmap(lambda own, point: self.log_density(point, **own), (None, 0))
-        values = jax.vmap(at_rows, (0, None))(self._own(named), self.points(data))
+        values = self._each(self.log_density, named, self.points(data))
+        if data.ends is not None:
+            values = jnp.where(data.is_interval, self._log_between(named, data), values)
         return jnp.where(jnp.isnan(values) & ~jnp.isnan(data.values).any(0), -jnp.inf, values)
+
+    def cdfs(self, named: Named, data: Data) -> Float[Array, "n k"]:
+        return self._each(self._require_cdf(), named, data.values[0]).T
 
     def draws(
         self, key: PRNGKeyArray, named: Named, labels: Int[Array, " n"], data: Data
@@ -126,7 +135,32 @@ class CustomFamily(Family):
             )
         if bounds != Bounds(min_weight=bounds.min_weight):
             raise ValueError(f"Bound the parameters of {self!r} in its own `parameters`.")
-        return ScoringModel(Form(form.widths), self)
+        if form.needs_cdf:
+            self._require_cdf()
+        return ScoringModel(form._replace(missing=0), self)
+
+    def _require_cdf(self) -> Callable[..., Array]:
+        if self.cdf is None or self.columns > 1:
+            raise DataError(
+                f"A cdf, intervals and truncation need one column, and {self!r} to have a method "
+                "cdf(x, **parameters)."
+            )
+        return self.cdf
+
+    def _log_between(self, named: Named, data: Data) -> Float[Array, "k n"]:
+        def below(end: Array) -> Array:
+            inside = jnp.where(jnp.isinf(end), data.values[0], end)
+            return jnp.where(
+                jnp.isinf(end), end > 0, self._each(self._require_cdf(), named, inside)
+            )
+
+        mass = below(data.ends[1, 0]) - below(data.ends[0, 0])
+        return jnp.where(mass > 0, jnp.log(jnp.where(mass > 0, mass, 1)), -jnp.inf)
+
+    def _each(self, method: Callable[..., Array], named: Named, points: Array) -> Array:
+        """Of every component at every point."""
+        at_rows = jax.vmap(lambda own, point: method(point, **own), (None, 0))
+        return jax.vmap(at_rows, (0, None))(self._own(named), points)
 
     def _own(self, named: Named) -> Named:
         return {name: named[name] for name in self.parameters}

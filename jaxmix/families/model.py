@@ -17,6 +17,8 @@ Free = Float[Array, "k size"]
 """A row of numbers for each component, in which any real values give a density."""
 TINY_MASS = 1e-10
 """Keeps an empty component from dividing by zero."""
+LEAST_STEPS = 0.75
+"""A normal density with this scale, in steps of a grid, sums over the grid to 1 within 3e-5."""
 
 
 class Form(NamedTuple):
@@ -25,8 +27,15 @@ class Form(NamedTuple):
     widths: Widths
     missing: int = 0
     """The most cells that a row lacks."""
-    is_coarse: bool = False
-    """Whether one column is rounded so coarsely that its grid shows in the likelihood."""
+    intervals: int = 0
+    """The most cells of a row that are intervals."""
+    truncated: int = 0
+    """The columns with an end beyond which no row is observed."""
+    has_ties: bool = False
+
+    @property
+    def needs_cdf(self) -> bool:
+        return bool(self.intervals or self.truncated)
 
 
 class Units(NamedTuple):
@@ -58,6 +67,8 @@ class Pass(NamedTuple):
     """How far to round off a cusp of the density; 0 is exact."""
     active: Any = True
     """A GPU kernel skips a fit that is not."""
+    averaging: Any = 0.0
+    """1 averages a tied value's log-density over its cell, and 0 takes it at the value."""
 
 
 class Statistics(NamedTuple):
@@ -129,7 +140,17 @@ class Model(abc.ABC):
 
     @property
     def is_screened(self) -> bool:
-        """Whether atoms and gross outliers are set aside, and rounding is looked for."""
+        """Whether ties and gross outliers are looked for. It then takes missing cells too."""
+        return False
+
+    @property
+    def has_cdf(self) -> bool:
+        """Whether it can take intervals and truncation in data of these widths."""
+        return False
+
+    @property
+    def is_peaked(self) -> bool:
+        """Whether the density, summed over a grid as wide as its scale, exceeds 1."""
         return False
 
     @property
@@ -157,11 +178,6 @@ class Model(abc.ABC):
         subsample needs one that is positive everywhere.
         """
         return None
-
-    @property
-    def interval_nodes(self) -> int:
-        """Above 1, a value stands for its rounding interval, integrated at this many places."""
-        return 1
 
     @abc.abstractmethod
     def n_parameters(self, k: Any, bounds: Bounds) -> Any:
@@ -243,6 +259,10 @@ class Model(abc.ABC):
         the data's units.
         """
         return {}
+
+    def is_within_cells(self, free: Free, data: Data) -> Bool[Array, " k"]:
+        """Whether each component is so narrow that its density overstates a tied value's cell."""
+        return jnp.zeros(len(free), bool)
 
     def is_unresolved(self, free: Free, layout: Layout) -> Bool[Array, " k"]:
         """Whether each component is too narrow for the precision of `free` in this layout."""

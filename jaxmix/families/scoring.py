@@ -11,9 +11,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmix import linalg
 from jaxmix.bounds import Bounds, Box, is_on
+from jaxmix.families import truncation
 from jaxmix.families.model import Conditions, Free, Mixing, Model, Named, Statistics, Units, Update
 from jaxmix.observations import Data
-from jaxmix_kernels import Layout, Points, over_tiles
+from jaxmix_kernels import Layout, gate_sums
 
 _CANDIDATES, _PROBES = 1024, 256
 _OUTSIDE = -1e3
@@ -34,7 +35,7 @@ class Candidates(NamedTuple):
 class ScoringModel(Model):
     """The M-step is θ + (Σ r s sᵀ)⁻¹ Σ r s, for responsibilities r and each row's score s. That
     information is the rows' own (Berndt, Hall, Hall and Hausman), so the step needs no units.
-    A family that gives `estimate` has that as its M-step and its start instead.
+    A family that gives `estimate` has that as its start, and for exact data as its M-step.
 
     Attributes:
         family: a `CustomFamily`.
@@ -49,6 +50,10 @@ class ScoringModel(Model):
     @property
     def strength(self) -> int:
         return self.size
+
+    @property
+    def has_cdf(self) -> bool:
+        return self.family.cdf is not None and self.family.columns == 1
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -111,38 +116,38 @@ class ScoringModel(Model):
         return jnp.where(values == -jnp.inf, _OUTSIDE, values).astype(free.dtype)
 
     def statistics(self, mixing: Mixing, free: Free, data: Data, under: Conditions) -> Statistics:
-        def responsibilities(points: Points) -> tuple[Array, Array, Array]:
-            part = Data(points.values, data.widths)
-            joint = mixing.log_weight[:, None] + self.family.log_densities(self.named(free), part)
-            joint = jnp.where(under.live[:, None], joint, -jnp.inf).astype(free.dtype)
-            total = jax.nn.logsumexp(joint, axis=0)
-            counts = (points.weight > 0) & (joint > -jnp.inf)
-            log_posterior = jnp.where(counts, joint - total, 0)
-            share = jnp.where(counts, points.weight * jnp.exp(log_posterior), 0)
-            return share, log_posterior, jnp.where(points.weight > 0, total, 0)
+        def exact(free: Free, rows: Data) -> Float[Array, "k n"]:
+            return self.family.log_densities(self.named(free), rows).astype(free.dtype)
 
-        def sums_of(points: Points) -> Statistics:
-            def of_one(free: Array) -> Array:
-                part = Data(points.values, data.widths)
-                return self.family.log_densities(self.named(free[None]), part)[0]
+        def scores(rows: Data, counts: Array) -> Float[Array, "k n size"]:
+            score = jax.vmap(jax.jacfwd(lambda own: exact(own[None], rows)[0]))(free)
+            return jnp.where(counts[..., None] & jnp.isfinite(score), score, 0)
 
-            share, log_posterior, total = responsibilities(points)
-            score = jax.vmap(jax.jacfwd(of_one))(free).astype(free.dtype)
-            score = jnp.where((share > 0)[..., None] & jnp.isfinite(score), score, 0)
-            weighted = score * share[..., None]
-            own = weighted.sum(1), linalg.matmul(weighted.mT, score)
-            entropy = -(share * log_posterior).sum()
-            return Statistics((points.weight * total).sum(), entropy, share.sum(1), own)
+        def shares(part: Data) -> truncation.Shares:
+            log_weight = jnp.where(under.live, mixing.log_weight, -jnp.inf)[:, None]
+            log_window = exact(free, truncation.window(part)) if self.form.truncated else None
+            return truncation.shares(log_weight, exact(free, part), log_window, part.weight)
 
-        found = over_tiles(sums_of, data.points, under.visit.tile, data.used)
+        def sums_of(part: Data) -> Statistics:
+            found = shares(part)
+            score, gate = scores(part, found.share > 0), {}
+            total = (score * found.share[..., None]).sum(1)
+            if self.form.truncated:
+                of_window = scores(truncation.window(part), found.prior > 0)
+                total -= part.weight.sum() * found.prior * of_window[:, 0]
+                score, gate = score - of_window, gate_sums(found.share, found.prior, part.points, 0)
+            own = total, linalg.matmul((score * found.share[..., None]).mT, score)
+            return Statistics(found.log_likelihood, found.entropy, found.share.sum(1), own, **gate)
+
+        found = data.over_tiles(sums_of, under.visit.tile)
         score, information = found.own
-        if self.family.estimate is None:
+        if self.family.estimate is None or self.form.needs_cdf:
             move = linalg.divide(score[:, None], information)[:, 0]
             # Far from the maximum a score can be almost constant, and then its square misleads.
             is_bounded = np.isfinite(list(self.family.ranges.values())).any(1)
             proposal = free + move / jnp.maximum(1, (abs(move) * is_bounded).max(1, keepdims=True))
         else:
-            proposal = self._estimated(responsibilities(data.points)[0], data)
+            proposal = self._estimated(shares(data).share, data)
         return found._replace(own=(score, Update(proposal, linalg.diagonal(information), 0.0)))
 
     def update(self, free: Free, statistics: Statistics, under: Conditions) -> Update:

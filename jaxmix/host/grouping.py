@@ -3,13 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxmix.families.model import Form
-from jaxmix.host import anomalies, devices
+from jaxmix.host import devices
 from jaxmix.host.devices import Placement
 from jaxmix.host.fitted import Fitted
+from jaxmix.host.policy import Policy
 from jaxmix.host.screening import screen_all
 from jaxmix.observations import Data
 from jaxmix.search.backend import Backend
@@ -22,15 +24,21 @@ def screened(
 ) -> dict[tuple[Form, int], dict[int, Data]]:
     """Note in `fitted` what screening finds, and group the rest by their form and capacity."""
     plan = fitted.plan
-    model = plan.model(fitted.widths)
-    needed = model.rows_needed(plan.orders)
+    needed = plan.model(fitted.widths).rows_needed(plan.orders)
     groups: dict[tuple[Form, int], dict[int, Data]] = defaultdict(dict)
-    each = screen_all([*datasets.values()], model.is_screened, plan.set_aside)
-    for index, found in zip(datasets, each, strict=True):
-        if isinstance(found, DataError):
-            fitted.reasons[index] = str(found)
+    policy, window = Policy.of(plan, fitted.widths), plan.window(fitted.widths[0])
+    for index, found in zip(
+        datasets, screen_all([*datasets.values()], policy, window), strict=True
+    ):
+        try:
+            if isinstance(found, DataError):
+                raise found
+            (data, fitted.findings[index]), form = found, form_of(found.data)
+            if form != Form(form.widths):  # A family keeps only what it has a use for.
+                form = plan.model_of(form).form
+        except DataError as error:
+            fitted.reasons[index] = str(error)
             continue
-        data, fitted.findings[index] = found
         n = len(data) if data.weight is None else data.weight.sum()
         if min(len(data), n) < needed[-1]:
             fitted.reasons[index] = _shortage(plan.orders, needed, len(data), n)
@@ -38,11 +46,6 @@ def screened(
             fitted.solutions.status[index] = Status.INFEASIBLE.code
             fitted.solutions.n[index] = n
             continue
-        form = form_of(data)
-        if form.is_coarse or form.missing:  # A family keeps only what it has a use for.
-            form = plan.family.model(form, plan.bounds).form
-        if form.is_coarse:
-            fitted.findings[index] = found.findings._replace(rounding=data.rounding[0])
         groups[form, backend.capacity(len(data))][index] = data
     return groups
 
@@ -53,24 +56,40 @@ def form_of(data: Data) -> Form:
         return Form(data.widths)
     most = int(np.isnan(data.values).sum(0).max())
     missing = most and min(2 ** math.ceil(math.log2(most)), data.widths[0] - 1)
-    is_coarse = data.widths == (1, 0, 0) and anomalies.is_coarse(
-        anomalies.Tally(data.values[0], data.weight), data.rounding[0]
-    )
-    return Form(data.widths, missing, is_coarse)
+    intervals = 0 if data.ends is None else int(data.is_interval.sum(0).max())
+    return Form(data.widths, missing, intervals, has_ties=data.jitter is not None)
 
 
 def stacked(samples: Sequence[Data], capacity: int, placement: Placement) -> Data:
-    """Padding repeats the last row, with no weight."""
+    """Of data sets with one form. Padding repeats the last row, with no weight."""
     first, sets = samples[0], placement.sets
-    values = devices.aligned_zeros((sets, len(first.values), capacity))
-    weight, rounding = devices.aligned_zeros((sets, capacity)), np.zeros((sets, first.widths[0]))
-    used = np.zeros(sets, np.int32)
+    form, (p, *_) = form_of(first), first.widths
+
+    def rows(name: str) -> np.ndarray:
+        batch = devices.aligned_zeros((sets, *getattr(first, name).shape[:-1], capacity))
+        for place, data in zip(batch, samples, strict=False):
+            own = getattr(data, name)
+            place[..., : len(data)], place[..., len(data) :] = own, own[..., -1:]
+        return batch
+
+    def each(name: str, absent: Any) -> np.ndarray:
+        given = [absent if (own := getattr(data, name)) is None else own for data in samples]
+        return np.array(given + given[:1] * (sets - len(given)))
+
+    weight, used = devices.aligned_zeros((sets, capacity)), np.zeros(sets, np.int32)
     for i, data in enumerate(samples):
-        used[i] = n = len(data)
-        values[i, :, :n], values[i, :, n:] = data.values, data.values[:, -1:]
-        weight[i, :n] = 1 if data.weight is None else data.weight
-        rounding[i] = 0 if data.rounding is None else data.rounding
-    return Data(values, first.widths, weight, used if placement.backend.in_turn else None, rounding)
+        used[i], weight[i, : len(data)] = len(data), data.counts
+    return Data(
+        rows("values"),
+        first.widths,
+        weight,
+        used if placement.backend.in_turn else None,
+        each("rounding", np.zeros(p)) if form.has_ties or form.intervals else None,
+        rows("ends") if form.intervals else None,
+        None if first.truncation is None else each("truncation", None),
+        rows("jitter") if form.has_ties else None,
+        each("averaged", None) if form.has_ties else None,
+    )
 
 
 def _shortage(orders: np.ndarray, needed: np.ndarray, rows: int, n: float) -> str:

@@ -12,12 +12,14 @@ from jaxtyping import Array, Bool
 
 from jaxmix import linalg
 from jaxmix.compat import enable_x64
-from jaxmix.families.model import Form, Model
+from jaxmix.families.model import Form
 from jaxmix.host import devices
 from jaxmix.host.batching import Seeds, fit_all, for_each
 from jaxmix.host.fitted import Fitted
 from jaxmix.host.machine import Machine
-from jaxmix.host.screening import COLLINEAR, is_plain
+from jaxmix.host.policy import Policy
+from jaxmix.host.screening import is_plain
+from jaxmix.host.validity import COLLINEAR
 from jaxmix.observations import Data
 from jaxmix.search.backend import Backend, local_devices, padded
 from jaxmix.search.ordering import in_order
@@ -35,7 +37,7 @@ class Recipe(NamedTuple):
 
     Attributes:
         draw: (arguments, count) -> that many data sets, in JAX; None if only the host can draw.
-            With `Data.rounding` set they count as screened.
+            With `Data.averaged` set they count as screened.
         arguments: those that make some consecutive replicates.
         on_host: the same replicates, as NumPy.
         entropy: sets these replicates' start draws apart from those of other recipes.
@@ -71,7 +73,7 @@ def fit_replicates(recipe: Recipe, replicates: range, plan: Plan) -> Fitted:
     shared = (
         NamedSharding(split.mesh, PartitionSpec()) if isinstance(split, NamedSharding) else split
     )
-    draw = _drawing(recipe.draw, placement.sets, capacity, search.model, split)
+    draw = _drawing(recipe.draw, placement.sets, capacity, Policy.of(plan, widths), split)
     for first in range(0, len(replicates), placement.sets):
         where = np.arange(first, min(first + placement.sets, len(replicates)))
         start = replicates.start + first
@@ -104,11 +106,11 @@ def unstacked(batch: Data) -> list[Data]:
 
 @functools.lru_cache(maxsize=64)
 def _drawing(
-    draw: Callable[[Any, int], Data], sets: int, capacity: int, model: Model, sharding: Any
+    draw: Callable[[Any, int], Data], sets: int, capacity: int, policy: Policy, sharding: Any
 ) -> Callable[[Any], tuple[Data, Bool[Array, " sets"]]]:
     def one(capacity: int, data: Data) -> tuple[Data, Bool[Array, ""]]:
         is_ready = (
-            jnp.array(True) if data.rounding is not None else _needs_no_screening(data, model)
+            jnp.array(True) if data.averaged is not None else _needs_no_screening(data, policy)
         )
         return in_order(data, capacity), is_ready
 
@@ -120,22 +122,24 @@ def _drawing(
     return jax.jit(many, out_shardings=sharding)
 
 
-def _needs_no_screening(data: Data, model: Model) -> Bool[Array, ""]:
+def _needs_no_screening(data: Data, policy: Policy) -> Bool[Array, ""]:
     """Whether screening is sure to leave unweighted rows as they are."""
     (p, covariates, _), ascending = data.widths, jnp.sort(data.values)
-    is_ready = is_plain(ascending[:p], p + covariates + 1, model.is_screened).all()
-    is_ready &= is_plain(ascending[p:], 0, guarded=False).all()
+    is_ready = is_plain(
+        ascending[:p], p + covariates + 1, policy.reads_ties, policy.sets_aside
+    ).all()
+    is_ready &= is_plain(ascending[p:], 0, reads_ties=False, sets_aside=False).all()
     if len(data.values) == 1:
         return is_ready
     centred = data.values - data.values.mean(1, keepdims=True)
     centred /= jnp.linalg.norm(centred, axis=1, keepdims=True)
     root = linalg.cholesky(einsum("an,bn->ab", centred, centred))
     is_ready &= (linalg.diagonal(root) ** 2 > 1e3 * COLLINEAR).all()
-    if p == 1:
+    if p == 1 or not policy.sets_aside:
         return is_ready
     white = linalg.matmul(linalg.invert_lower(root)[:p, :p], centred[:p])
     across = einsum("p,pn->n", white[:, (white**2).sum(0).argmax()], white)
-    return is_ready & is_plain(jnp.sort(across), 2, model.is_screened)
+    return is_ready & is_plain(jnp.sort(across), 2, reads_ties=False, sets_aside=True)
 
 
 def _downloaded(batch: Data, chosen: np.ndarray) -> list[Data]:

@@ -83,8 +83,8 @@ def bootstrap_parameters(
     if fit.status == Status.PRUNED:
         fit = source_of(fit).in_full()[fit.k]
     source = sampler(fit, method, entropy)
-    plan, mixture = source_of(fit).plan, fit.mixture
-    assert mixture is not None
+    assert fit.mixture is not None
+    plan, mixture = source_of(fit).plan, fit.mixture.without_atoms()
     if replicates * fit.n_parameters > MAX_KEPT_NUMBERS:
         raise ValueError(
             f"{replicates:,} replicates of {fit.n_parameters:,} parameters are too many to keep; "

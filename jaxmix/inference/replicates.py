@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from jaxmix.checks import require_choice, require_count
 from jaxmix.host.batching import fit_all, progress_bar
 from jaxmix.host.resident import Recipe, batch_size, fit_replicates
-from jaxmix.inference.samplers import observed, resampler, simulator
+from jaxmix.inference.samplers import observed, resampler, simulator, source_of
 from jaxmix.results import Fit, display
 from jaxmix.results.table import FitTable
 from jaxmix.search.plan import Plan
@@ -41,9 +41,14 @@ def sampler(fit: Fit, method: Method, entropy: tuple[int, ...]) -> Recipe:
     require_choice("method", method, get_args(Method))
     rows = observed(fit)
     assert fit.mixture is not None
-    if method == "parametric":
-        return simulator(rows, fit.mixture, entropy)
-    return resampler(rows, entropy)
+    if method == "nonparametric":
+        return resampler(rows, entropy)
+    if source_of(fit).dataset.ends is not None or fit.truncation:
+        raise ValueError(
+            "New data cannot be drawn like intervals or truncated data, since the fit does not say "
+            'how those arose. Use bootstrap(method="nonparametric"), or a criterion.'
+        )
+    return simulator(rows, fit.mixture.without_atoms(), entropy, fit.blocks)
 
 
 def batches(recipe: Recipe, replicates: int, *plans: Plan) -> Iterator[tuple[FitTable, ...]]:

@@ -1,7 +1,7 @@
 """The rows that a fit describes, and recipes for new data sets like them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,10 +10,16 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxmix.families import Elliptical, Gaussian
-from jaxmix.host.anomalies import Tally, rounding_step
+from jaxmix.families.model import Form
+from jaxmix.host.blocks import MOST_CENSORED, censored, limits_of
+from jaxmix.host.cells import binned
+from jaxmix.host.findings import Block
+from jaxmix.host.policy import Policy
+from jaxmix.host.ties import Tally, small_gap
+from jaxmix.tracing import namespace
 from jaxmix.host.grouping import form_of
 from jaxmix.host.resident import Recipe, unstacked
-from jaxmix.host.screening import described, screen
+from jaxmix.host.screening import screen
 from jaxmix.mixture import Mixture, densities
 from jaxmix.mixture.evaluation import in_float64
 from jaxmix.observations import Columns, Data
@@ -41,36 +47,36 @@ def source_of(fit: Fit) -> Source:
 
 
 def observed(fit: Fit) -> Data:
-    """The data less its atoms, outliers and dropped rows, and so screened already."""
-    data = source_of(fit).dataset
-    rows = data.replace(weight=data.counts, names=Columns())
-    return with_rounding(rows.take(described(data, fit.atoms, fit.outliers)))
-
-
-def with_rounding(rows: Data, ties: int = 1) -> Data:
-    """With the step that each response would have if every row came `ties` times."""
-    tallies = (Tally.of(column, ties * rows.counts) for column in rows.x.T)
-    return rows.replace(weight=rows.counts, rounding=np.array([*map(rounding_step, tallies)]))
+    """The rows that its components describe, as they were read."""
+    data, plan = source_of(fit)
+    return screen(data, Policy.of(plan, data.widths), plan.window(data.widths[0])).data.replace(
+        names=Columns()
+    )
 
 
 def resampler(rows: Data, entropy: tuple[int, ...]) -> Recipe:
     """Draws the rows with replacement. A replicate is a count for each row, not a copy. It has
-    ties, so the gaps between the rows become its rounding.
+    ties, so the gaps between the rows become its cells.
     """
-    rows, n = with_rounding(rows, ties=2), round(rows.weight.sum())
-    if n >= _HISTOGRAM * len(rows):
+    if rows.jitter is None and rows.ends is None:
+        steps = np.array([*map(small_gap, Tally.of_columns(rows))])
+        rows = rows.replace(rounding=steps, jitter=_jitter(rows, steps))
+    if (n := round(rows.weight.sum())) >= _HISTOGRAM * len(rows):
         return _histogram(rows, rows.weight / rows.weight.sum(), n, entropy)
-    return _keyed(rows, len(rows), _resampled(n), rows, entropy)
+    return _keyed(form_of(rows), len(rows), _resampled(n), rows, entropy)
 
 
-def simulator(rows: Data, mixture: Mixture, entropy: tuple[int, ...]) -> Recipe:
-    """Draws responses from a mixture, with the data's covariates, rounding and missing cells."""
-    n, tallies = round(rows.weight.sum()), [Tally.of(x, rows.weight) for x in rows.x.T]
-    origins = np.array([tally.values[tally.counts.argmax()] for tally in tallies])
+def simulator(
+    rows: Data, mixture: Mixture, entropy: tuple[int, ...], blocks: Sequence[Block] = ()
+) -> Recipe:
+    """Draws responses from a mixture, with the data's covariates, grid, limits and missing cells."""
+    n, limits = round(rows.weight.sum()), limits_of(blocks, rows.widths[0])
     # A custom family's own draws say whether it is discrete.
-    steps = rows.rounding * isinstance(mixture.family, Elliptical)
-    mixture = _unrounded(mixture, steps)
-    if len(rows.values) == 1 and steps[0] and n >= _HISTOGRAM * len(tallies[0].values):
+    steps = _steps(rows) * (isinstance(mixture.family, Elliptical) or rows.ends is not None)
+    origins = np.array([x[np.where(np.isnan(x), 0, rows.weight).argmax()] for x in rows.x.T])
+    origins += 0 if limits is None else np.isin(origins, limits) * steps / 2  # A limit is an edge.
+    mixture = _unrounded(mixture, steps, (rows.jitter is not None) * (1 + bool(rows.averaged)))
+    if len(rows.values) == 1 and steps[0] and n >= _HISTOGRAM * len(rows):
         tail = max(_LOST_ROWS / n, np.finfo(float).eps)
         low, high = np.round((mixture.quantile([tail, 1 - tail]) - origins) / steps)
         if high - low < min(n, MAX_SIMULATED_CELLS):
@@ -78,7 +84,7 @@ def simulator(rows: Data, mixture: Mixture, entropy: tuple[int, ...]) -> Recipe:
             below = np.maximum.accumulate(mixture.cdf(centres + steps / 2)[:-1]).clip(max=1)
             chances = np.diff(below, prepend=0, append=1)
             bins = rows.replace(values=centres[None], weight=n * chances)
-            return _histogram(bins, chances, n, entropy)
+            return _histogram(_recorded(bins, steps, limits), chances, n, entropy)
     if (cells := n * len(rows.values)) > MAX_SIMULATED_CELLS:
         raise ValueError(
             f"Each simulated data set would have {cells:,} cells (sample_weight counts "
@@ -86,8 +92,32 @@ def simulator(rows: Data, mixture: Mixture, entropy: tuple[int, ...]) -> Recipe:
         )
     # Each row is repeated as its weight says. Rounding the running total keeps the sum.
     repeats = np.diff(rows.weight.cumsum().round().astype(int), prepend=0)
-    template = rows.replace(values=rows.values.repeat(repeats, 1), weight=None)
-    return _keyed(rows, n, _simulated, (template, mixture, origins, steps), entropy)
+    template = rows.take(np.arange(len(rows)).repeat(repeats)).replace(weight=None)
+    form = form_of(rows)
+    if limits is not None:
+        form = form._replace(intervals=min(int(np.isfinite(limits).any(0).sum()), MOST_CENSORED))
+    return _keyed(form, n, _simulated, (template, mixture, origins, steps, limits), entropy)
+
+
+def _steps(rows: Data) -> Float[np.ndarray, " p"]:
+    """Those of even grids that are about as coarse as the data's."""
+    if rows.jitter is None:
+        return np.zeros(rows.widths[0]) if rows.rounding is None else rows.rounding
+    is_exact = ~np.isnan(rows.x.T) & ~rows.is_interval
+    counts = rows.weight * is_exact
+    return np.sqrt(12 * np.quantile(rows.jitter, 0.5, axis=1, weights=counts, method="inverted_cdf"))
+
+
+def _jitter(rows: Data, steps: Any) -> Any:
+    return steps[:, None] ** 2 / 12 + namespace(rows).zeros_like(rows.x.T)
+
+
+def _recorded(draws: Data, steps: Any, limits: Any) -> Data:
+    """Read as the data was, whose other fields `draws` still has."""
+    rows = censored(draws.replace(ends=None, jitter=None), limits)
+    if draws.jitter is not None:
+        return rows.replace(jitter=_jitter(rows, steps) * ~rows.is_interval)
+    return rows if draws.rounding is None else binned(rows)
 
 
 @functools.cache
@@ -100,17 +130,18 @@ def _resampled(n: int) -> Callable[[Data, PRNGKeyArray], Data]:
     return resampled
 
 
-def _simulated(given: tuple[Data, Mixture, Array, Array], key: PRNGKeyArray) -> Data:
-    template, mixture, origins, steps = given
+def _simulated(given: tuple[Data, Mixture, Array, Array, Any], key: PRNGKeyArray) -> Data:
+    template, mixture, origins, steps, limits = given
     draws, _ = densities.draw(mixture, template, key)
     draws = jnp.where(steps > 0, origins + steps * jnp.round((draws - origins) / steps), draws)
-    return template.with_x(jnp.where(jnp.isnan(template.x), jnp.nan, draws))
+    draws = jnp.where(jnp.isnan(template.x), jnp.nan, draws)
+    return _recorded(template.with_x(draws), steps, limits)
 
 
-def _keyed(rows: Data, n: int, one: Any, given: Any, entropy: tuple[int, ...]) -> Recipe:
+def _keyed(form: Form, n: int, one: Any, given: Any, entropy: tuple[int, ...]) -> Recipe:
     """Replicate i is `one(given, key i)`, wherever it is drawn and in whatever company."""
     words, draw = np.random.SeedSequence(entropy).generate_state(2), _for_each_key(one)
-    block = int(np.clip(_HOST_BLOCK_CELLS // (n * len(rows.values)), 1, _MOST_IN_BLOCK))
+    block = int(np.clip(_HOST_BLOCK_CELLS // (n * sum(form.widths)), 1, _MOST_IN_BLOCK))
 
     def arguments(replicates: range) -> Any:
         return given, words, np.uint32(replicates.start)
@@ -122,7 +153,7 @@ def _keyed(rows: Data, n: int, one: Any, given: Any, entropy: tuple[int, ...]) -
             : len(replicates)
         ]
 
-    return Recipe(form_of(screen(rows, True).data), n, draw, arguments, on_host, entropy)
+    return Recipe(form, n, draw, arguments, on_host, entropy)
 
 
 @functools.cache
@@ -149,7 +180,7 @@ def _histogram(
         return [rows.replace(weight=counts) for counts in arguments(replicates)[1]]
 
     return Recipe(
-        form_of(screen(rows, True).data), len(rows), _counted, arguments, on_host, entropy
+        form_of(rows), len(rows), _counted, arguments, on_host, entropy
     )
 
 
@@ -158,13 +189,15 @@ def _counted(arguments: tuple[Data, Array], count: int) -> Data:
     return jax.vmap(lambda weight: rows.replace(weight=weight))(counts)
 
 
-def _unrounded(mixture: Mixture, steps: Float[np.ndarray, " p"]) -> Mixture:
-    """A Gaussian fit includes the variance of rounding, which the draws will get again."""
-    if not isinstance(mixture.family, Gaussian) or not steps.any():
+def _unrounded(mixture: Mixture, steps: Float[np.ndarray, " p"], times: int) -> Mixture:
+    """A Gaussian fit includes the variance of rounding, which the draws will get again: once for
+    the plain likelihood, and twice for the averaged one.
+    """
+    if not isinstance(mixture.family, Gaussian) or not (times and steps.any()):
         return mixture
     covariance = mixture.covariance.reshape(mixture.k, mixture.p, mixture.p)
     added = np.diag(steps**2 / 12)
     # Sheppard's correction fails for a component that is not much wider than a step.
-    is_wide = np.linalg.eigvalsh(covariance - 2 * added)[:, :1, None] > 0
+    is_wide = np.linalg.eigvalsh(covariance - (times + 1) * added)[:, :1, None] > 0
     others = {name: v for name, v in mixture.parameters.items() if not name.startswith("scale")}
-    return Mixture(mixture.family, **others, covariance=covariance - is_wide * added)
+    return Mixture(mixture.family, **others, covariance=covariance - is_wide * times * added)

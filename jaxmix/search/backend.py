@@ -61,7 +61,7 @@ class Backend:
         responses, covariates, concomitants = model.form.widths
         shape: dict[str, Any] = {
             "columns": responses + covariates,
-            "components": max_k * model.interval_nodes,
+            "components": max_k,
             "missing": missing,
             "gate": bool(concomitants),
         }

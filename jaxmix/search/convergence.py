@@ -107,12 +107,9 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     after = after._replace(steps=jnp.minimum(before.steps + jnp.maximum(after.steps - 2, 1), most))
     fits = where(state.pending, after, before)
 
-    collapsed = state.pending & ~state.guarded & ~is_thinned & (orders > 1)
-    if stage.objective.is_likelihood and search.model.strength:
-        live, strength = orders[:, None] >= search.orders, stage.strength(problem, turn)
-        collapsed &= degeneracy.has_collapsed(search, state.anchor, fits, live, strength)
-    else:
-        collapsed &= False
+    collapsed = state.pending & ~state.guarded & ~is_thinned & stage.objective.is_likelihood
+    strength = stage.strength(problem, turn)
+    collapsed &= degeneracy.has_collapsed(search, problem, state.anchor, fits, strength)
     heights = jnp.where(collapsed, jnp.nan, fits.log_likelihood)
     needed = ranking(search, problem, heights, thinning).needed
     is_short = needed & ~(fits.remaining < tol) & (fits.steps < most) & ~is_held

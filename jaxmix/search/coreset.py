@@ -60,7 +60,8 @@ def nodes(data: Data, coarse: int, fine: int) -> tuple[Data, Data]:
             stacked, group, fine // 2, indices_are_sorted=True, mode="clip"
         ).T
 
-    count, first, distinct = totals(data.weight, data.weight * x, is_new)
+    tied = [] if data.jitter is None else [data.weight * data.jitter[0]]
+    count, first, distinct, *jitter = totals(data.weight, data.weight * x, is_new, *tied)
     mean = _ratio(first, count)
     deviation = x - mean.at[group].get(mode="clip")
     second, third = totals(data.weight * deviation**2, data.weight * deviation**3)
@@ -80,8 +81,13 @@ def nodes(data: Data, coarse: int, fine: int) -> tuple[Data, Data]:
         values = (centre + lean)[:, None] + side * reach[:, None]
         weight = total[:, None] * (1 - side * _ratio(lean, reach)[:, None]).clip(0) / 2
         grain = jnp.where(pooled(distinct) > 2, variance, 0).repeat(2)
-        return Data(
-            values.reshape(1, -1), data.widths, weight.ravel(), grain=grain, thinning=data.thinning
+        cells = (pooled(*jitter) * per_row).repeat(2)[None] if jitter else None
+        return data.replace(
+            values=values.reshape(1, -1),
+            weight=weight.ravel(),
+            used=None,
+            grain=grain,
+            jitter=cells,
         )
 
     return rule(fine // coarse), rule(1)
@@ -111,10 +117,8 @@ def subsample(data: Data, size: int) -> Data:
     places = np.arange(size, dtype=weight.dtype) + 0.5
     chosen = jnp.minimum(jnp.searchsorted(through, places), rows - 1)
     kept = jnp.where(rows > size, weight[chosen] / appeal[chosen], weight[chosen] * (places < rows))
-    return Data(
-        data.values[:, chosen],
-        data.widths,
-        kept * (weight.sum() / kept.sum()),
+    return data.take(chosen).replace(
+        weight=kept * (weight.sum() / kept.sum()),
         used=None if data.used is None else jnp.minimum(rows, size),
         thinning=jnp.maximum(rows.astype(weight.dtype) / size, 1),
     )

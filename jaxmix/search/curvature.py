@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxmix.families.model import TINY_MASS, Conditions, Free, Model
+from jaxmix.families.model import TINY_MASS, Conditions, Free
 from jaxmix.observations import Data
 from jaxmix.search import gating
 from jaxmix.search.likelihood import Likelihood
@@ -19,7 +19,7 @@ from jaxmix.search.problem import Target
 from jaxmix.search.settings import CONVERGENCE
 from jaxmix.solvers.loop import Evaluation, Iterate, Theta
 from jaxmix.tracing import any_in_batch, varying_like
-from jaxmix_kernels import Points, einsum, over_tiles
+from jaxmix_kernels import einsum
 
 
 class _First(NamedTuple):
@@ -86,8 +86,8 @@ def _sums(target: Target, log_weight: Array, free: Free) -> tuple[_First, _Secon
     """
 
     def over(data: Data, under: Conditions, both: bool = True) -> Any:
-        sums = functools.partial(_of_tile, target.model, log_weight, free, data, both)
-        return varying_like(data.values, over_tiles(sums, data.points, under.visit.tile, data.used))
+        sums = functools.partial(_of_tile, target, log_weight, free, both)
+        return varying_like(data.values, data.over_tiles(sums, under.visit.tile))
 
     if target.model.coreset != "nodes" or len(target.visits) == 1:
         return target.over_data(over)
@@ -103,9 +103,11 @@ def _sums(target: Target, log_weight: Array, free: Free) -> tuple[_First, _Secon
 
 
 def _of_tile(
-    model: Model, log_weight: Array, free: Free, like: Data, both: bool, points: Points
+    target: Target, log_weight: Array, free: Free, both: bool, data: Data
 ) -> tuple[_First, _Second | None]:
-    data, weight = Data(points.values, like.widths), points.weight
+    model, weight = target.model, data.weight
+    if data.jitter is not None:
+        data = data.replace(jitter=target.under.visit.averaging * data.jitter)
     log_densities = functools.partial(model.log_densities, data=data, layout="xla")
     log_density, score, bend = _derivatives(log_densities, free, both)
     joint = log_weight[:, None] + log_density
@@ -122,7 +124,7 @@ def _of_tile(
     first = _First(
         summed(top + log_total),
         summed(log_total - (posterior * (joint - top)).sum(0)),
-        0 * log_weight if points.grain is None else summed(posterior, weight * points.grain),
+        0 * log_weight if data.grain is None else summed(posterior, weight * data.grain),
         jnp.concatenate([summed(each) for each in shares]),
     )
     if not both:

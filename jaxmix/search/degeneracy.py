@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxmix.families.model import TINY_MASS
-from jaxmix.search.problem import Search
+from jaxmix.search.problem import Problem, Search
 from jaxmix.search.settings import GUARD, ROUNDS
 from jaxmix.solvers.loop import Iterate
 
@@ -45,17 +45,28 @@ def has_spike(mass: Components, live: Any, strength: Any) -> Bool[Array, " *fits
 
 
 def has_collapsed(
-    search: Search, before: Iterate, after: Iterate, live: Any, strength: Any
-) -> Bool[Array, " fits"]:
+    search: Search, problem: Problem, before: Iterate, after: Iterate, strength: Any
+) -> Bool[Array, " orders"]:
     """Whether a component shrank onto a few rows, or onto ties, once the guard was lifted."""
-    mass = after.mass
-    if not search.model.has_penalty:  # Nothing held it back before, so it must also have gained.
+    model, orders, mass = search.model, search.asked_orders, after.mass
+    live, is_mixed = orders[:, None] >= search.orders, orders > 1
+    if not model.has_penalty:  # Nothing held it back before, so it must also have gained.
         gain = after.log_likelihood - before.log_likelihood
-        return has_spike(mass, live, strength) & (gain > ROUNDS.worthwhile_gain)
+        return is_mixed & has_spike(mass, live, strength) & (gain > ROUNDS.worthwhile_gain)
+    collapsed = jnp.zeros(len(orders), bool)
+    if model.form.has_ties:
+        within = jax.vmap(model.is_within_cells, (0, None))
+        is_within = within(after.theta[..., search.mixing :], problem.levels[0])
+        collapsed |= (live & is_within).any(-1) & ~problem.levels[0].averaged
+    if not model.strength:
+        return collapsed & is_mixed
     scales = log_scales(search, after).mT
+    shrunk = log_scales(search, before).mT - scales
+    # One component can collapse only onto the few rows that have all of some columns.
+    alone = (shrunk[..., 0].max(1) > math.log(GUARD.shrinkage)) & bool(model.form.missing)
     # The guard widens small components, so shrinking back to the usual scale is no collapse.
-    shrunk = jnp.minimum(log_scales(search, before).mT - scales, narrowness(mass[:, None], scales))
+    shrunk = jnp.minimum(shrunk, narrowness(mass[:, None], scales))
     is_small = mass < GUARD.small * strength
     most = jnp.where(is_small, math.log(GUARD.small_shrinkage), math.log(GUARD.shrinkage))
-    has_shrunk = (live & (shrunk.max(1) > most)).any(-1)
-    return has_spike(mass, live, strength) | has_shrunk | ~jnp.isfinite(after.objective)
+    collapsed |= (live & (shrunk.max(1) > most)).any(-1) | has_spike(mass, live, strength)
+    return jnp.where(is_mixed, collapsed | ~jnp.isfinite(after.objective), alone)

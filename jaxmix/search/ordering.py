@@ -37,17 +37,14 @@ def in_order(data: Data, capacity: int) -> Data:
     order = jnp.argsort(jnp.where(is_usable, sort_key(values), np.inf), axis=-1)
     places, used = np.arange(capacity, dtype=np.int32), is_usable.sum(-1, keepdims=True)
     rows = jnp.take_along_axis(order, jnp.minimum(places, jnp.maximum(used - 1, 0)), -1)
-    return data.replace(
-        values=jnp.take_along_axis(data.values, rows[..., None, :], -1),
-        weight=jnp.where(places < used, jnp.take_along_axis(data.counts, rows, -1), 0),
-    )
+    return data.take(rows).replace(weight=jnp.where(places < used, data.counts[rows], 0))
 
 
 def usable(data: Data) -> Data:
     """In the same order. A row that cannot be used becomes another, with a weight of 0."""
     keep = data.is_usable
-    values = jnp.where(keep, data.values, data.values[:, keep.argmax(), None])
-    return data.replace(values=values, weight=jnp.where(keep, data.counts, 0))
+    filled = data.map_rows(lambda field: jnp.where(keep, field, field[..., keep.argmax(), None]))
+    return filled.replace(weight=jnp.where(keep, data.counts, 0))
 
 
 def ranks(values: Float[Array, " m"], among: Any = True) -> Any:

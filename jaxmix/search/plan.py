@@ -6,8 +6,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
-from jaxmix.bounds import Bounds
+from jaxmix.bounds import Bounds, as_interval
 from jaxmix.checks import (
     Positive,
     require,
@@ -26,6 +27,7 @@ from jaxmix.search.estimators import EM, Estimator
 from jaxmix.search.problem import Options, Search
 from jaxmix.search.settings import CONVERGENCE, STARTS
 from jaxmix.seeds import Seed, as_words
+from jaxmix.tables import DataError
 from jaxmix.tracing import namespace
 from jaxmix_kernels import LAYOUTS, Layout
 
@@ -50,6 +52,8 @@ class Plan:
     """By default, unless the estimator has a `tol`, which is asked of every order."""
     set_aside: bool = True
     truncation: Truncation | None = None
+    rivals: tuple[Family, ...] = ()
+    """The families that are compared with this one, and so must read the data as it does."""
     repeats: float = 1.0
     """How many copies of itself a row has by chance, as in a resample. The guard allows for it."""
 
@@ -67,6 +71,7 @@ class Plan:
         require_flag("progress", self.progress)
         require_choice("layout", self.layout, (None, *LAYOUTS))
         require("memory", self.memory, Positive | None, "a positive number of bytes")
+        object.__setattr__(self, "truncation", _truncation(self.truncation))
         self._words  # noqa: B018  # Checks the seed.
         if self.init is not None:
             require_instance("init", self.init, Mixture, "an earlier fit's .mixture")
@@ -94,9 +99,9 @@ class Plan:
 
     def model(self, widths: Widths) -> Model:
         """For complete data. Refuses options that do not suit data of these widths."""
-        model = self.family.model(Form(widths), self.bounds)
-        if widths[2] and self.bounds.min_weight:
-            raise ValueError("Weights that depend on concomitants cannot have a min_weight.")
+        model = self.model_of(Form(widths))
+        if (widths[2] or self.truncation) and self.bounds.min_weight:
+            raise ValueError("With concomitants or truncation, weights cannot have a min_weight.")
         if (init := self.init) is not None:
             if init.widths not in (widths, (*widths[:2], 0)):
                 raise ValueError(
@@ -107,6 +112,26 @@ class Plan:
                 raise ValueError(f"init must be a mixture of {self.family!r}, not {init.family!r}.")
         self.estimator.check(self.family, self.bounds, self.max_k, widths)
         return model
+
+    def model_of(self, form: Form) -> Model:
+        """Under the truncation."""
+        window = self.window(form.widths[0])
+        form = form._replace(
+            truncated=0 if window is None else int(np.isfinite(window).any(0).sum())
+        )
+        if form.needs_cdf and not self.estimator.objective.is_likelihood:
+            raise DataError(
+                f"{type(self.estimator).__name__} takes no intervals or truncation. Use jm.EM()."
+            )
+        return self.family.model(form, self.bounds)
+
+    def window(self, p: int) -> Float[np.ndarray, "2 p"] | None:
+        """The truncation of p columns."""
+        if self.truncation is None:
+            return None
+        if any(len(end) not in (1, p) for end in self.truncation):
+            raise ValueError(f"Each end of truncation must be 1 number or {p}, one a column.")
+        return np.array([np.broadcast_to(end, p) for end in self.truncation])
 
     def n_parameters(self, widths: Widths, orders: Any = None) -> np.ndarray:
         k = self.orders if orders is None else orders
@@ -127,7 +152,7 @@ class Plan:
         may_be_complete: bool = False,
     ) -> Search:
         """`may_be_complete`: whether `form.missing` is only a bound, as it is for traced data."""
-        model, missing = self.family.model(form, self.bounds), form.missing and not may_be_complete
+        model, missing = self.model_of(form), form.missing and not may_be_complete
         if model.coreset is None:  # The rows are dear, and the first precision would be the last.
             dtypes = dtypes[1], dtypes[1]
         rough, final = (
@@ -159,7 +184,7 @@ class Plan:
             CONVERGENCE.tol if estimator.tol is None else estimator.tol,
             self.bounds.box(widths[0]),
             self.n_parameters(widths, np.arange(1, self.max_k + 1)),
-            None if self.init is None else self.init.parameters,
+            None if self.init is None else self.init.without_atoms().parameters,
             estimator.setting,
             self.repeats,
         )
@@ -170,3 +195,13 @@ class Plan:
     @functools.cached_property
     def _words(self) -> Any:
         return as_words(self.seed)
+
+
+def _truncation(given: Any) -> Truncation | None:
+    """None if it excludes nothing."""
+    ends = as_interval("truncation", given, (-np.inf, np.inf), by_column=True)
+    low, high = map(np.atleast_1d, ends)
+    if (low == high).any():
+        raise ValueError(f"truncation must have low < high, but it is {given!r:.80}.")
+    is_whole = np.isinf(low).all() and np.isinf(high).all()
+    return None if is_whole else (tuple(low.tolist()), tuple(high.tolist()))

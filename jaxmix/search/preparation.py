@@ -39,12 +39,7 @@ def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Probl
     if options.box.min_weight is not None:
         feasible &= search.orders.astype(n.dtype) * options.box.min_weight <= 1
 
-    p = data.widths[0]
-    data = data.replace(
-        values=(data.values - units.centre[:, None]) / units.unit[:, None],
-        rounding=None if data.rounding is None else data.rounding / units.unit[:p],
-        thinning=jnp.ones_like(n),
-    )
+    data = _in_units(data, units).replace(thinning=jnp.ones_like(n))
     key = jax.random.wrap_key_data(options.seed, impl="threefry2x32")
     levels = coreset.levels(model, data, search.max_k)
     context = model.context(data, units, options.box, key)
@@ -82,6 +77,20 @@ def rescaled(search: Search, theta: Theta, units: Units) -> Theta:
     return jnp.hstack([intercept, slopes / unit, search.model.rescaled(free, units)])
 
 
+def _in_units(data: Data, units: Units) -> Data:
+    centre, unit = (part[: data.widths[0], None] for part in units)
+    changes = {
+        "values": lambda values: (values - units.centre[:, None]) / units.unit[:, None],
+        "ends": lambda ends: (ends - centre) / unit,
+        "truncation": lambda ends: (ends - centre.T) / unit.T,
+        "jitter": lambda variance: variance / unit**2,
+        "rounding": lambda step: step / unit[:, 0],
+    }
+    return data.replace(
+        **{name: jax.tree.map(f, getattr(data, name)) for name, f in changes.items()}
+    )
+
+
 def _units(model: Model, data: Data) -> tuple[Units, Float[Array, ""], Bool[Array, ""]]:
     """Also the log of the Jacobian, and whether the data can be fitted at all. A fit follows its
     data's units exactly, so they need no derivative.
@@ -103,4 +112,11 @@ def _units(model: Model, data: Data) -> tuple[Units, Float[Array, ""], Bool[Arra
     units = Units(first[:, 0] + centre, unit)
     if model.scaling is None:
         units = Units(jnp.zeros_like(unit), jnp.ones_like(unit))
-    return units, (observed * jnp.log(units.unit))[:p].sum(), is_valid
+    log_jacobian = (observed * jnp.log(units.unit))[:p].sum()
+    if data.ends is not None:  # An interval's probability has no units, unless it is rounding's.
+        step = 0 if data.rounding is None else data.rounding[:, None]
+        width = jnp.where((step > 0) & jnp.isfinite(data.ends).all(0), step, 1)
+        log_jacobian += (
+            data.is_interval * data.weight * jnp.log(width / units.unit[:p, None])
+        ).sum()
+    return units, log_jacobian, is_valid

@@ -201,6 +201,9 @@ class Stage:
         strength = jnp.where(guarded & search.model.has_penalty, self.strength(problem, turn), 0)
         smoothing = jnp.asarray(self.smoothing, problem.n.dtype)[turn]
         visit = Pass(self.layout, smoothing=smoothing)
+        if search.model.form.has_ties:
+            is_averaged = problem.levels[0].averaged | (guarded & self.objective.is_likelihood)
+            visit = visit._replace(averaging=is_averaged.astype(problem.n.dtype))
         under = Conditions(search.orders <= order, strength, problem.context, visit)
         level = jnp.asarray([distinct.index(level) for level in self.levels], jnp.int32)[turn]
         return Target(search.model, problem, visits, level, under)

@@ -16,9 +16,18 @@ _LONGEST_FUSED_SUM = 4
 
 def log_joint(profile: Profile, components: Components, points: Points) -> Float[Array, "k n"]:
     """log(weight × density) of every component at every point."""
-    _, distances, _ = _measure(components, points)
+    return conditioned(profile, components, points)[0]
+
+
+def conditioned(
+    profile: Profile, components: Components, points: Points
+) -> tuple[Float[Array, "k n"], Float[Array, "k p n"], Float[Array, "missing k p n"] | None]:
+    """`log_joint`; the residuals, with the conditional means of missing cells; and vectors whose
+    outer products add up to those cells' conditional scale matrix.
+    """
+    residual, distances, spread = _measure(components, points)
     finite = jnp.minimum(distances.q, jnp.finfo(distances.q.dtype).max)
-    return join(profile, components, points, distances._replace(q=finite))[0]
+    return join(profile, components, points, distances._replace(q=finite))[0], residual, spread
 
 
 def centred_sums(

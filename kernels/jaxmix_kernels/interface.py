@@ -18,6 +18,8 @@ class Points(NamedTuple):
     weight: Float[Array, " n"]
     grain: Float[Array, " n"] | None = None
     """Where a point stands for a group of rows, that group's variance."""
+    jitter: Float[Array, "p n"] | None = None
+    """Where a response stands for a cell of a grid, its variance over that cell."""
 
 
 class Components(NamedTuple):
@@ -32,6 +34,8 @@ class Components(NamedTuple):
     """Handed to the profile."""
     gate: Float[Array, "k g"] | None = None
     """The slopes of the log weights in the concomitants."""
+    per_jitter: Float[Array, "k p"] | None = None
+    """What a unit of jitter adds to q. The precision's diagonal makes q its mean over the cell."""
 
 
 class Radial(NamedTuple):
@@ -66,3 +70,5 @@ class Sums(NamedTuple):
     grain: Float[Array, " k"] | None = None
     gate_score: Float[Array, "k g+1"] | None = None
     gate_information: Float[Array, "k g+1 g+1"] | None = None
+    jitter: Float[Array, "k p"] | None = None
+    """Σ reweighted · jitter, which `scatter` does not include."""

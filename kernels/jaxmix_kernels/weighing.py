@@ -47,6 +47,26 @@ def split(points: Points, p: int, c: int) -> tuple[Array, Array]:
     return points.values[:p], with_intercept(points.values[p : p + c - 1])
 
 
+def log_prior(components: Components, points: Points) -> Float[Array, "k #n"]:
+    log_weight = components.log_weight[:, None]
+    if components.gate is None:
+        return log_weight
+    slopes = einsum("kg,gn->kn", components.gate, points.values[-components.gate.shape[1] :])
+    return jax.nn.log_softmax(log_weight + slopes, axis=0)
+
+
+def gate_sums(
+    share: Float[Array, "k n"], prior: Float[Array, "k #n"], points: Points, g: int
+) -> dict[str, Array]:
+    """The score and the information of a softmax in the last g columns, as fields of `Sums`."""
+    design = with_intercept(points.values[len(points.values) - g :])
+    spread = points.weight * prior * (1 - prior)
+    return {
+        "gate_score": einsum("kn,an->ka", share - points.weight * prior, design),
+        "gate_information": einsum("kn,abn->kab", spread, design[:, None] * design),
+    }
+
+
 def join(
     profile: Profile, components: Components, points: Points, distances: Distances
 ) -> tuple[Float[Array, "k n"], Radial, Float[Array, "k #n"]]:
@@ -56,10 +76,9 @@ def join(
     log_peak = components.log_peak
     if missing is not None:
         dims, log_peak = dims - missing.astype(q.dtype), log_peak[:, missing] + log_volume
-    log_weight = components.log_weight[:, None]
-    if components.gate is not None:
-        slopes = einsum("kg,gn->kn", components.gate, points.values[-components.gate.shape[1] :])
-        log_weight = jax.nn.log_softmax(log_weight + slopes, axis=0)
+    if components.per_jitter is not None and points.jitter is not None:
+        q += (components.per_jitter[..., None] * points.jitter).sum(1)
+    log_weight = log_prior(components, points)
     radial = profile(q, components.shape[:, None], dims)
     return (log_weight + log_peak) + radial.log_kernel, radial, log_weight
 
@@ -97,10 +116,8 @@ def weigh(
     if points.grain is not None:
         totals["grain"] = summed(share, points.grain)
     if components.gate is not None:
-        prior = jnp.exp(log_weight)
-        design = with_intercept(points.values[-components.gate.shape[1] :])
-        totals["gate_score"] = einsum("kn,an->ka", share - points.weight * prior, design)
-        totals["gate_information"] = einsum(
-            "kn,abn->kab", points.weight * prior * (1 - prior), design[:, None] * design
-        )
-    return Weighed(share, share if radial.factor is None else share * radial.factor, totals)
+        totals |= gate_sums(share, jnp.exp(log_weight), points, components.gate.shape[1])
+    reweighted = share if radial.factor is None else share * radial.factor
+    if components.per_jitter is not None:
+        totals["jitter"] = einsum("kn,pn->kp", reweighted, points.jitter)
+    return Weighed(share, reweighted, totals)

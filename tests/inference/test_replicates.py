@@ -8,9 +8,12 @@ import pytest
 from scipy import stats
 
 import jaxmix as jm
+from jaxmix.host.policy import Policy
+from jaxmix.host.screening import screen
+from jaxmix.search.plan import Plan
 from jaxmix.host.resident import batch_size
 from jaxmix.inference.matching import Matcher
-from jaxmix.inference.samplers import resampler, simulator, with_rounding
+from jaxmix.inference.samplers import resampler, simulator
 from jaxmix.observations import Data
 
 NORMAL = jm.Mixture(jm.Gaussian(), [1.0], loc=[10.0], scale=[2.0])
@@ -24,7 +27,9 @@ def rng():
 def observed(x, weight=None, **given):
     x = np.asarray(x, float).reshape(len(x), -1)
     weight = None if weight is None else np.asarray(weight, float)
-    return with_rounding(Data.of(x, **given, weight=weight))
+    data = Data.of(x, **given, weight=weight)
+    plan = Plan.of(1, 2, set_aside=False)
+    return screen(data, Policy.of(plan, data.widths), None).data
 
 
 def drawn(recipe, count):

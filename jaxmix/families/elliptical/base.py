@@ -11,14 +11,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxmix import linalg
 from jaxmix.bounds import Bounds
 from jaxmix.families.base import Family
-from jaxmix.families.elliptical import specification
+from jaxmix.families.elliptical import boxes, censoring, specification
 from jaxmix.families.elliptical.generator import Covariance, DensityGenerator
 from jaxmix.families.elliptical.model import EllipticalModel
 from jaxmix.families.elliptical.parameterisation import affine, coefficients
 from jaxmix.families.model import Form, Model, Named
 from jaxmix.observations import Data
 from jaxmix.tracing import varying_like
-from jaxmix_kernels import log_joint
 
 
 class Elliptical(DensityGenerator, Family):
@@ -50,11 +49,11 @@ class Elliptical(DensityGenerator, Family):
         p = named["scale_matrix"].shape[-1] if "scale_matrix" in named else 1
         return p, named["coef"].shape[-1] - 1 if "coef" in named else 0
 
-    def log_densities(self, named: Named, data: Data, missing: int = 0) -> Float[Array, "k n"]:
-        coef, root, shape = affine(named)
-        log_pivots = jnp.log(linalg.diagonal(root))
-        components = self.components(coef, root, log_pivots, shape, missing)
-        return log_joint(self.profile, components, data.points)
+    def log_densities(
+        self, named: Named, data: Data, missing: int = 0, intervals: int | None = None
+    ) -> Float[Array, "k n"]:
+        sides = 0 if data.ends is None else data.widths[0] if intervals is None else intervals
+        return censoring.log_densities(self, affine(named), data, missing, sides)
 
     def means(self, named: Named, data: Data) -> Float[Array, "n k p"]:
         coef = coefficients(named)
@@ -98,7 +97,6 @@ class Elliptical(DensityGenerator, Family):
             raise ValueError("A regression has no loc to bound; leave loc out of Bounds.")
         if any(np.size(end) not in (1, p) for end in bounds.loc):
             raise ValueError(f"Each end of Bounds' loc must be 1 number or {p}, one a column.")
-        guarded = not bounds.replaces_guard
-        form = form._replace(is_coarse=form.is_coarse and self.is_peaked and guarded)
+        boxes.check(self, p, max(form.intervals, form.truncated))
         is_round = self.covariance == "spherical" or bounds.limits_scale
-        return EllipticalModel(form, self, guarded, is_round)
+        return EllipticalModel(form, self, not bounds.replaces_guard, is_round)

@@ -33,19 +33,17 @@ def resolvable_variance(
     return least if grain is None else jnp.maximum(least, 1.5 * grain[:, None])
 
 
-def floored_root(
-    matrices: Matrices, least: Float[Array, "k #p"], floor: Float[Array, " p"], is_diagonal: bool
-) -> Matrices:
-    """The Cholesky factor, with each column's variance given the earlier ones at least `least`
-    and `floor` squared. The likelihood separates in those variances, so clipping them is exact.
+def floored_root(matrices: Matrices, least: Float[Array, "k #p"], is_diagonal: bool) -> Matrices:
+    """The Cholesky factor, with each column's variance given the earlier ones at least `least`.
+    The likelihood separates in those variances, so clipping them is exact.
     """
     least = jnp.broadcast_to(least, matrices.shape[:-1])
     if is_diagonal or matrices.shape[-1] == 1:
-        variance = jnp.maximum(linalg.diagonal(matrices), jnp.maximum(least, floor**2))
+        variance = jnp.maximum(linalg.diagonal(matrices), least)
         return linalg.from_diagonal(jnp.sqrt(variance))
     root = linalg.cholesky(linalg.padded(matrices) + linalg.from_diagonal(least / 16))
     pivots = linalg.diagonal(root)
-    return root * jnp.maximum(1, jnp.maximum(jnp.sqrt(least), floor) / pivots)[:, None]
+    return root * jnp.maximum(1, jnp.sqrt(least) / pivots)[:, None]
 
 
 def clipped_root(root: Matrices, scale: Float[Array, " 2"], is_diagonal: bool) -> Matrices:

@@ -1,5 +1,6 @@
 """Gaussian, Laplace and Student t components."""
 
+import functools
 import math
 from typing import Any, ClassVar
 
@@ -22,7 +23,7 @@ class Gaussian(Elliptical):
 
     covariance: Covariance = eqx.field(default="full", static=True)
     tied: bool = eqx.field(default=False, static=True)
-    is_peaked: ClassVar[bool] = False
+    is_normal: ClassVar[bool] = True
 
     __repr__ = Elliptical.__repr__
 
@@ -37,6 +38,9 @@ class Gaussian(Elliptical):
 
     def cdf(self, z: Array, shape: Array) -> Array:
         return special.ndtr(z)
+
+    def log_cdf(self, z: Array, shape: Array) -> Array:
+        return special.log_ndtr(z)
 
     def draw(self, key: PRNGKeyArray, shape: Float[Array, " n"], p: int) -> Float[Array, "n p"]:
         return noise.normal(key, (len(shape), p), shape.dtype)
@@ -65,6 +69,9 @@ class Laplace(Elliptical):
     def cdf(self, z: Array, shape: Array) -> Array:
         tail = jnp.exp(-jnp.where(z < 0, -z, z)) / 2
         return jnp.where(z < 0, tail, 1 - tail)
+
+    def log_cdf(self, z: Array, shape: Array) -> Array:
+        return jnp.where(z < 0, z - math.log(2), jnp.log(self.cdf(jnp.where(z < 0, 0, z), shape)))
 
     def draw(self, key: PRNGKeyArray, shape: Float[Array, " n"], p: int) -> Float[Array, "n p"]:
         level = 2 * noise.uniform(key, (len(shape), p), shape.dtype) - 1
@@ -100,10 +107,16 @@ class StudentT(Elliptical):
     def cdf(self, z: Array, shape: Array) -> Array:
         # Each branch keeps the incomplete beta function's argument away from 1.
         square = z * z
-        tail = special.betainc(shape / 2, 0.5, shape / (shape + square))
-        body = special.betainc(0.5, shape / 2, square / (shape + square))
-        half_tail = jnp.where(square < 1, 1 - body, tail) / 2
+        a, b, top = (
+            jnp.where(square < 1, body, tail)
+            for body, tail in ((0.5, shape / 2), (shape / 2, 0.5), (square, shape))
+        )
+        part = special.betainc(a, b, top / (shape + square))
+        half_tail = jnp.where(square < 1, 1 - part, part) / 2
         return jnp.where(z < 0, half_tail, 1 - half_tail)
+
+    def log_cdf(self, z: Array, shape: Array) -> Array:
+        return _t_log_cdf(self, z, shape)
 
     def draw(self, key: PRNGKeyArray, shape: Float[Array, " n"], p: int) -> Float[Array, "n p"]:
         # Bailey's polar form needs no rejection loop, which `jax.random.gamma` has.
@@ -120,6 +133,30 @@ class StudentT(Elliptical):
     def variance(self, shape: Any) -> Any:
         xp = shape.__array_namespace__()
         return xp.where(shape > 2, shape / xp.where(shape > 2, shape - 2, 1), math.inf)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _t_log_cdf(family: StudentT, z: Array, df: Array) -> Array:
+    """Where the probability underflows, Mills's ratio is (df + z²) / (df |z|)."""
+    plain, far = family.cdf(z, df), jnp.minimum(z, -1)
+    mills = _t_log_density(family, far, df) + jnp.log(-1 / far - far / df)
+    return jnp.where(plain > jnp.finfo(z.dtype).tiny, jnp.log(plain), mills)
+
+
+@_t_log_cdf.defjvp
+def _t_log_cdf_jvp(family: StudentT, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """JAX's incomplete beta function has no derivative in df, so that is a central difference."""
+    (z, df), value = primals, _t_log_cdf(family, *primals)
+    change = jnp.exp(_t_log_density(family, z, df) - value) * tangents[0]
+    if family.estimates_df:
+        step = jnp.finfo(z.dtype).eps ** 0.25 * df
+        rise = _t_log_cdf(family, z, df + step) - _t_log_cdf(family, z, df - step)
+        change += rise / (2 * step) * tangents[1]
+    return value, change
+
+
+def _t_log_density(family: StudentT, z: Array, df: Array) -> Array:
+    return family.log_normaliser(df, 1) + family.profile(z * z, df, 1).log_kernel
 
 
 def _log_gamma_ratio(a: Array, b: ArrayLike) -> Array:

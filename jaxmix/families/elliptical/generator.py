@@ -22,12 +22,13 @@ class DensityGenerator(eqx.Module):
         has_df: whether `shape` is the degrees of freedom: `df`, or estimated if that is None.
         has_cusp: whether the density is exp(−√q). It is then univariate, its location is a
             median, and a positive `shape` rounds off the cusp.
-        is_peaked: whether the density, summed over a grid as wide as its scale, exceeds 1.
+        is_normal: whether it is the Gaussian, the one whose peak a grid does not overstate, and
+            whose columns stay in the family given the others.
     """
 
     has_df: ClassVar[bool] = False
     has_cusp: ClassVar[bool] = False
-    is_peaked: ClassVar[bool] = True
+    is_normal: ClassVar[bool] = False
 
     if TYPE_CHECKING:  # A family has these as fields or as constants.
 
@@ -57,6 +58,10 @@ class DensityGenerator(eqx.Module):
         """The univariate distribution function at location 0 and scale 1."""
 
     @abc.abstractmethod
+    def log_cdf(self, z: Array, shape: Array) -> Array:
+        """Its logarithm, accurate far into the lower tail, with derivatives in both arguments."""
+
+    @abc.abstractmethod
     def draw(self, key: PRNGKeyArray, shape: Float[Array, " n"], p: int) -> Float[Array, "n p"]:
         """Draws at location 0 and unit scale."""
 
@@ -72,9 +77,13 @@ class DensityGenerator(eqx.Module):
         shape: Float[Array, " k"],
         missing: int = 0,
         is_diagonal: bool = False,
+        averaging: Any = None,
     ) -> Components:
-        """As the kernels take them, each with weight 1, for rows that lack 0 to `missing` cells."""
+        """As the kernels take them, each with weight 1, for rows that lack 0 to `missing` cells.
+        `averaging` is that of `Pass`, for rows with jitter.
+        """
         dims = root.shape[-1] - jnp.arange(missing + 1, dtype=root.dtype)
         log_peak = self.log_normaliser(shape[:, None], dims) - log_pivots.sum(-1, keepdims=True)
         whitener = linalg.invert_lower(root, is_diagonal)
-        return Components(jnp.zeros_like(shape), log_peak, coef, whitener, shape)
+        per_jitter = None if averaging is None else averaging * (whitener**2).sum(1)
+        return Components(jnp.zeros_like(shape), log_peak, coef, whitener, shape, None, per_jitter)

@@ -13,11 +13,13 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from jaxmix import linalg
 from jaxmix.bounds import Bounds, Box, is_on
 from jaxmix.families.elliptical import constraints, steps
+from jaxmix.families.elliptical.censoring import CensoredPass
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.elliptical.parameterisation import Parameters, affine
-from jaxmix.families.elliptical.passes import INTERVAL_NODES, Passes
+from jaxmix.families.elliptical.passes import Passes
 from jaxmix.families.elliptical.steps import Limits, MStep
 from jaxmix.families.model import (
+    LEAST_STEPS,
     TINY_MASS,
     Conditions,
     Free,
@@ -42,8 +44,6 @@ from jaxmix_kernels import (
 
 _FIRST_DF = 10.0
 _WIDEST_PRODUCTS = 33
-_ROUNDING_FLOOR, _INTERVAL_FLOOR = 0.75, 0.5
-"""The least scale, in rounding steps, under the plain and the interval likelihood."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,12 +79,20 @@ class EllipticalModel(Model):
         return self.guarded
 
     @property
+    def has_cdf(self) -> bool:
+        return self.form.widths[0] == 1 or self.family.is_normal
+
+    @property
+    def is_peaked(self) -> bool:
+        return not self.family.is_normal
+
+    @property
     def has_cusp(self) -> bool:
         return self.family.has_cusp
 
     @property
     def is_smooth(self) -> bool:
-        is_plain = not (self.has_cusp or self.family.tied or self.form.is_coarse)
+        is_plain = not (self.has_cusp or self.family.tied or self.form.needs_cdf)
         return is_plain and self.form.widths[0] == 1
 
     @property
@@ -93,11 +101,7 @@ class EllipticalModel(Model):
 
     @property
     def coreset(self) -> Literal["nodes", "subsample"]:
-        return "nodes" if sum(self.form.widths) == 1 else "subsample"
-
-    @property
-    def interval_nodes(self) -> int:
-        return INTERVAL_NODES if self.form.is_coarse else 1
+        return "nodes" if sum(self.form.widths) == 1 and not self.form.needs_cdf else "subsample"
 
     def n_parameters(self, k: Any, bounds: Bounds) -> Any:
         """One that the bounds fix is not free."""
@@ -147,17 +151,14 @@ class EllipticalModel(Model):
         spread = self._regressed(data.weight[None], data, "xla")[1][0]
         spread = constraints.structured(spread, self.family.covariance)
         spread += 1e-14 * jnp.eye(p, dtype=spread.dtype)
-        step = jnp.zeros_like(spread[0]) if data.rounding is None else data.rounding
+        step = 0 * spread[0] if data.rounding is None or self.form.intervals else data.rounding
         # One component is never floored: its likelihood has no spike to guard against.
-        widest = linalg.diagonal(linalg.cholesky(linalg.padded(spread)))
-        floor = jnp.fmin(self._floor_share * step, widest)
-        if self.family.covariance == "spherical":
-            floor = jnp.full_like(floor, floor.min())
+        floor = jnp.fmin(LEAST_STEPS * step, jnp.sqrt(linalg.diagonal(spread)))
         box = box._replace(
             scale=None if box.scale is None else box.scale / units.unit[0],
             loc=None if box.loc is None else (box.loc - units.centre[:p]) / units.unit[:p],
         )
-        return Limits(spread, floor, step[0], box)
+        return Limits(spread, floor, box)
 
     def start(
         self, weights: Float[Array, "k n"], data: Data, context: Limits, layout: Layout
@@ -165,6 +166,8 @@ class EllipticalModel(Model):
         """Weighted least squares. A matrix from few points is shrunk towards its diagonal."""
         coef, matrix = self._regressed(weights, data, layout)
         count = weights.sum(1) + TINY_MASS
+        if (jitter := self._filled(data).jitter) is not None:
+            matrix += linalg.from_diagonal(einsum("kn,pn->kp", weights, jitter) / count[:, None])
         if (p := coef.shape[1]) > 1:
             points = count**2 / ((weights**2).sum(1) + TINY_MASS)
             off = (points / (points + p))[:, None, None]
@@ -176,11 +179,11 @@ class EllipticalModel(Model):
         return Parameters.of(coef, root, log_df).pack()
 
     def log_densities(self, free: Free, data: Data, layout: Layout) -> Float[Array, "k n"]:
-        """A missing cell counts as its column's mean."""
-        components = self.components(free, 0.0)
+        data = self._filled(data)
+        components = self.components(free, 0.0, None if data.jitter is None else 1.0)
         components = components._replace(log_peak=components.log_peak[:, :1])
         joint = product_log_joint if self._takes_products(layout) else log_joint
-        return joint(self.family.profile, components, self._filled(data).points)
+        return joint(self.family.profile, components, data.points)
 
     def deviations(self, free: Free, data: Data) -> Float[Array, "#k features n"]:
         """For a regression, residual × design: the score, which parts lines that cross."""
@@ -191,13 +194,21 @@ class EllipticalModel(Model):
         return residual[:, None] * design
 
     def statistics(self, mixing: Mixing, free: Free, data: Data, under: Conditions) -> Statistics:
-        components = self.components(free, under.visit.smoothing)._replace(**mixing._asdict())
-        sums, medians = Passes(self.family, self.form, data, under).run(components)
-        assert sums.entropy is not None
-        totals = sums.log_likelihood, sums.entropy, sums.mass.sum(1)
-        return Statistics(
-            *totals, (components, sums, medians), sums.gate_score, sums.gate_information
-        )
+        visit, averaging = under.visit, None if data.jitter is None else under.visit.averaging
+        components = self.components(free, visit.smoothing, averaging)._replace(**mixing._asdict())
+        if self.form.needs_cdf:
+            censored = CensoredPass(
+                self.family, self.form, components, self._unpack(free).root, visit
+            )
+            (sums, mass), medians = censored.run(data), None
+        else:
+            sums, medians = Passes(self.family, self.form, data, under).run(components)
+            mass = sums.mass.sum(1)
+        # The same fields on every coreset.
+        entropy = 0 * mass[0] if sums.entropy is None else sums.entropy
+        sums = sums._replace(entropy=entropy, grain=0 * mass if sums.grain is None else sums.grain)
+        own, of_gate = (components, sums, medians), (sums.gate_score, sums.gate_information)
+        return Statistics(sums.log_likelihood, entropy, mass, own, *of_gate)
 
     def update(self, free: Free, statistics: Statistics, under: Conditions) -> Update:
         components, sums, medians = statistics.own
@@ -226,7 +237,7 @@ class EllipticalModel(Model):
         log_root = jnp.tril(constraints.structured(log_root, self.family.covariance))
         root = Parameters(coef, log_root, log_df).root
         least = jnp.sqrt(constraints.resolvable_variance(coef, under.visit.layout))
-        root *= jnp.maximum(1, jnp.maximum(least, limits.floor) / linalg.diagonal(root))[:, None]
+        root *= jnp.maximum(1, least / linalg.diagonal(root))[:, None]
         if limits.box.scale is not None:
             root = constraints.clipped_root(root, limits.box.scale, self._is_diagonal)
         if limits.box.loc is not None:
@@ -266,30 +277,38 @@ class EllipticalModel(Model):
             found["loc"] = is_on(named["loc"].reshape(pivots.shape), bounds.loc, unit=pivots)
         return found
 
+    def is_within_cells(self, free: Free, data: Data) -> Bool[Array, " k"]:
+        """In some column, given the others, by the cells of the rows where it lies."""
+        near = jax.nn.softmax(self.log_densities(free, data, "xla") + jnp.log(data.weight))
+        precision = (self.components(free, 0.0).whitener ** 2).sum(1)
+        return (12 * LEAST_STEPS**2 * precision * einsum("kn,pn->kp", near, data.jitter) > 1).any(1)
+
     def is_unresolved(self, free: Free, layout: Layout) -> Bool[Array, " k"]:
         """The products cancel in the squares, and the other layouts in the residuals."""
         eps = float(jnp.finfo(free.dtype).eps)
         resolved = 30 * math.sqrt(eps) if layout == "matmul" else 170 * eps
         return self._unpack(free).log_pivots.min(1) < math.log(resolved)
 
-    def components(self, free: Free, smoothing: Any) -> Components:
+    def components(self, free: Free, smoothing: Any, averaging: Any = None) -> Components:
         now = self._unpack(free)
         if self.family.estimates_df:
             shape = jnp.exp(now.log_df[:, 0])
         else:
             shape = jnp.full_like(free[:, 0], self.family.fixed_df or smoothing)
         return self.family.components(
-            now.coef, now.root, now.log_pivots, shape, self.form.missing, self._is_diagonal
+            now.coef,
+            now.root,
+            now.log_pivots,
+            shape,
+            self.form.missing,
+            self._is_diagonal,
+            averaging,
         )
 
     @property
     def _sizes(self) -> tuple[int, int]:
         """The responses, and the coefficients of each."""
         return self.form.widths[0], self.form.widths[1] + 1
-
-    @property
-    def _floor_share(self) -> float:
-        return _INTERVAL_FLOOR if self.form.is_coarse else _ROUNDING_FLOOR
 
     @property
     def _is_diagonal(self) -> bool:
@@ -305,6 +324,13 @@ class EllipticalModel(Model):
         return Parameters.unpack(free, *self._sizes)
 
     def _filled(self, data: Data) -> Data:
+        """For starts: a missing cell is its column's mean, and an interval is a cell of a grid,
+        no wider than the column's own scale.
+        """
+        if data.ends is not None:
+            width = jnp.minimum(data.ends[1] - data.ends[0], 1)
+            tied = 0 if data.jitter is None else data.jitter
+            data = data.replace(jitter=jnp.where(data.is_interval, width**2 / 12, tied))
         return data.replace(values=jnp.nan_to_num(data.values)) if self.form.missing else data
 
     def _takes_products(self, layout: Layout) -> bool:

@@ -23,9 +23,7 @@ class Limits(NamedTuple):
     spread: Float[Array, "p p"]
     """The residual covariance under one component."""
     floor: Float[Array, " p"]
-    """The least scale of each column, given the columns before it."""
-    cell: Float[Array, ""]
-    """The rounding step, for the interval likelihood."""
+    """The least scale under a kernel estimator, which has no guard."""
     box: Box
 
 
@@ -79,7 +77,8 @@ class MStep:
         if self.medians is None:
             return coef, sums.scatter + excess
         # Here `scatter` is scale × Σ share·|residual|, so this gives the mean absolute residual.
-        exact, absolute = self.under.visit.smoothing == 0, sums.scatter * whitener
+        visit, absolute = self.under.visit, sums.scatter * whitener
+        exact = (visit.smoothing == 0) & (visit.averaging == 0)
         return (
             jnp.where(exact, bounded(self.medians[:, None, None]), coef),
             jnp.where(exact, absolute**2 / count[:, None, None], sums.scatter + excess),
@@ -118,7 +117,7 @@ def feasible_root(
     if family.covariance == "spherical":
         least = least.max(1, keepdims=True)
     matrix = constraints.structured(matrix, family.covariance)
-    root = constraints.floored_root(matrix, least, limits.floor, is_diagonal)
+    root = constraints.floored_root(matrix, least, is_diagonal)
     if limits.box.scale is None:
         return root
     return constraints.clipped_root(root, limits.box.scale, is_diagonal)

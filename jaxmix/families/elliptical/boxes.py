@@ -1,0 +1,146 @@
+"""The probability of an interval, and under a Gaussian that of a box, as logarithms."""
+
+import functools
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy import special
+from jaxtyping import Array, Float
+
+from jaxmix import linalg
+from jaxmix.families.elliptical.generator import DensityGenerator
+from jaxmix.tables import DataError
+from jaxmix_kernels import Components, Points, conditioned, einsum, log_joint, split
+
+MOST_SIDES = 16
+"""The most cells of a row that may be intervals."""
+_NODES_PER_SIDE = {np.dtype(np.float64): (32, 24, 12), np.dtype(np.float32): (8, 5)}
+"""For boxes of 2, 3, … sides. Beyond those, a product rule would have too many nodes."""
+_SOBOL_POINTS = {np.dtype(np.float64): 512, np.dtype(np.float32): 32}
+
+
+def check(family: DensityGenerator, p: int, sides: int) -> None:
+    if sides and p > 1 and not family.is_normal:
+        raise DataError(
+            f"Intervals and truncation in several columns need Gaussian components, not {family!r}."
+        )
+    if sides > MOST_SIDES:
+        raise DataError(
+            f"{sides} cells of a row are intervals or truncated, and the limit is {MOST_SIDES}."
+        )
+
+
+def log_probabilities(
+    family: DensityGenerator,
+    components: Components,
+    points: Points,
+    ends: Float[Array, "2 p n"],
+    sides: int,
+) -> Float[Array, "k n"]:
+    """The density of each row's exact cells, times the probability of its intervals given those.
+    `components` has a `log_peak` for every count of cells that are missing or intervals.
+    """
+    (_, p, c), is_interval = components.coef.shape, ends[0] < ends[1]
+    is_open, (response, design) = jnp.isinf(ends), split(points, p, c)
+    centre = einsum("kpc,cn->kpn", components.coef, design)
+    # Infinities go round the arithmetic, where they would make the derivatives NaN.
+    offsets = jnp.where(is_interval & ~is_open, ends, 0)[:, None] - centre
+    if p == 1:
+        z = jnp.where(is_open, ends, offsets[:, :, 0] * components.whitener[:, 0])
+        z = jnp.where(is_interval, z, np.array([-1, 1], z.dtype)[:, None, None])
+        of_interval = log_between(family, z, components.shape[:, None])
+        return jnp.where(is_interval, of_interval, log_joint(family.profile, components, points))
+
+    exact = points._replace(values=jnp.where(is_interval, jnp.nan, response))
+    if points.jitter is not None:
+        exact = exact._replace(jitter=jnp.where(is_interval, 0, points.jitter))
+    log_density, mean, spread = conditioned(family.profile, components, exact)
+    picked = is_interval & (jnp.cumsum(is_interval, 0) == np.arange(1, sides + 1)[:, None, None])
+    axes, is_spare = picked.astype(mean.dtype), ~picked.any(1)
+    vectors = einsum("spn,hkpn->knsh", axes, spread)
+    matrix = linalg.matmul(vectors, vectors.mT) + linalg.from_diagonal(
+        is_spare.T + 0 * axes[:, 0].T
+    )
+    box = einsum("spn,ekpn->sekn", axes, offsets - mean)
+    is_open = (picked[:, None] & is_open).any(2) | is_spare[:, None]
+    rule = _rule(sides, box.dtype) if family.covariance == "full" else _rule(sides, None)
+    return log_density + _log_box(family, box, is_open, linalg.cholesky(matrix), *rule)
+
+
+def log_between(family: DensityGenerator, z: Float[Array, "2 *cells"], shape: Any) -> Array:
+    """At location 0 and scale 1. Either end may be infinite."""
+    return _between(family, z, shape)[0]
+
+
+def _between(family: DensityGenerator, z: Array, shape: Any) -> tuple[Array, Array, Array]:
+    """Also the log-cdf at the low end, and whether the interval was first mirrored to bring it
+    into the lower tail, where that is accurate.
+    """
+    is_mirrored = z[0] > -z[1]
+    z = jnp.where(is_mirrored, -z[::-1], z)
+    finite = jnp.where(jnp.isinf(z), 0, z)
+    below = jnp.where(jnp.isinf(z), jnp.minimum(z, 0), family.log_cdf(finite, shape))
+    # The two would cancel in a narrow interval, over which the density is nearly constant.
+    width = finite[1] - finite[0]
+    is_narrow = jnp.isfinite(z).all(0) & (width < jnp.finfo(z.dtype).eps ** 0.25)
+    middle = family.profile(finite.mean(0) ** 2, shape, 1).log_kernel
+    narrow = family.log_normaliser(shape, 1) + middle + jnp.log(jnp.where(is_narrow, width, 1))
+    log_ratio = jnp.minimum(below[0] - below[1], -jnp.finfo(z.dtype).eps)
+    wide = below[1] + jnp.log(-jnp.expm1(log_ratio))
+    return jnp.where(is_narrow, narrow, wide), below[0], is_mirrored
+
+
+def _log_box(
+    family: DensityGenerator,
+    box: Float[Array, "sides 2 k n"],
+    is_open: Any,
+    root: Float[Array, "k n sides sides"],
+    levels: Float[np.ndarray, "sides-1 nodes"],
+    weights: Float[np.ndarray, " nodes"],
+) -> Float[Array, "k n"]:
+    """Genz's separation of variables: each side's interval has a probability given the sides
+    before it, which are integrated over the quantiles of their own intervals.
+    """
+    dtype, precision = box.dtype, jnp.finfo(box.dtype)
+    infinities, shape = (
+        np.array([-np.inf, np.inf], dtype)[:, None, None, None],
+        jnp.zeros((), dtype),
+    )
+    total: Any = np.log(weights).astype(dtype)[:, None, None]
+    draws: list[Array] = []
+    for side in range(len(box)):
+        shift = sum(root[..., side, i] * draw for i, draw in enumerate(draws))
+        z = (box[side, :, None] - shift) / root[..., side, side]
+        z = jnp.where(is_open[side, :, None, None], infinities, z)
+        log_mass, log_below, is_mirrored = _between(family, z, shape)
+        total += log_mass
+        if side < len(levels):
+            level = levels[side, :, None, None].astype(dtype)
+            share = jnp.exp(log_below) + jnp.where(is_mirrored, 1 - level, level) * jnp.exp(
+                log_mass
+            )
+            draw = special.ndtri(jnp.clip(share, precision.tiny**0.5, 1 - precision.eps))
+            draws.append(jnp.clip(jnp.where(is_mirrored, -draw, draw), *z))
+    return jax.nn.logsumexp(total, axis=0)
+
+
+@functools.cache
+def _rule(sides: int, dtype: np.dtype | None) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes in the unit cube, and their weights. Independent sides (no dtype) need only one."""
+    if dtype is None or sides == 1:
+        return np.full((sides - 1, 1), 0.5), np.ones(1)
+    if sides - 1 > len(counts := _NODES_PER_SIDE[dtype]):
+        from scipy.stats import qmc  # Slow to import.
+
+        count = _SOBOL_POINTS[dtype]
+        points = qmc.Sobol(sides - 1, scramble=False).random(count).T + 0.5 / count
+        return points, np.full(count, 1 / count)
+    # An open side makes the integrand singular at the cube's faces, so the nodes crowd there.
+    x, w = np.polynomial.legendre.leggauss(counts[sides - 2])
+    levels = 0.5 + (15 * x - 10 * x**3 + 3 * x**5) / 16
+    w = w * (1 - x**2) ** 2
+    grid = np.array([*itertools.product(range(len(x)), repeat=sides - 1)]).T
+    return levels[grid], (w / w.sum())[grid].prod(0)

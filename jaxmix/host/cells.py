@@ -1,0 +1,69 @@
+"""Tied values as the cells of a grid, and whether that grid is too coarse to be ignored."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxmix.families.model import LEAST_STEPS
+from jaxmix.host.policy import Policy
+from jaxmix.host.ties import BLOCK_RATIO, Grid, Tally, small_gap
+from jaxmix.observations import Data
+from jaxmix.tracing import namespace
+
+_CROWDED = 0.25
+"""A value with this share of the rows lies under a component about as narrow as a cell."""
+_BUSY = 25
+"""So many rows on one value reward a peak for overstating that cell."""
+
+
+def with_cells(data: Data, tallies: list[Tally], policy: Policy) -> Data:
+    """On a fine grid, only the guard averages over the cells. On a coarse one, every fit does;
+    or, if it is one even column, each value becomes its interval.
+    """
+    grids = [*map(Grid.of, tallies)]
+    if not any(grid.widths.any() for grid in grids):
+        return data
+    widths = np.array(
+        [grid.widths_at(column) for grid, column in zip(grids, data.x.T, strict=True)]
+    )
+    data = data.replace(jitter=widths**2 / 12 * ~data.is_interval)
+    if policy.has_floor:
+        return data.replace(
+            rounding=np.array([*map(small_gap, tallies)])
+        )
+    if not _is_coarse(data, tallies, policy):
+        return data
+    if len(grids) == 1 and grids[0].step and policy.takes_intervals:
+        return binned(data.replace(jitter=None, rounding=np.array([grids[0].step])))
+    return data.replace(averaged=np.bool_(policy.takes_missing))
+
+
+def binned(data: Data) -> Data:
+    """Each exact response becomes the interval that rounds to it. NumPy or JAX."""
+    xp, half = namespace(data), data.rounding[:, None] / 2
+    ends = xp.stack([data.x.T - half, data.x.T + half])
+    return data.replace(
+        ends=ends if data.ends is None else xp.where(data.is_interval, data.ends, ends)
+    )
+
+
+def _is_coarse(data: Data, tallies: list[Tally], policy: Policy) -> bool:
+    for tally in tallies:
+        crowd = max(_CROWDED * tally.counts.sum(), BLOCK_RATIO)
+        if tally.counts.max(initial=0) >= (min(crowd, _BUSY) if policy.is_peaked else crowd):
+            return True
+    return _is_within_cells(data)
+
+
+def _is_within_cells(data: Data) -> Any:
+    """Whether the data as a whole is, in some column given the others."""
+    p, covariates, _ = data.widths
+    is_complete = ~np.isnan(data.values).any(0)
+    values, weight = data.values[: p + covariates, is_complete], data.counts[is_complete]
+    if len(weight) < 2 * len(values):
+        return False
+    centred = values - (values @ weight / weight.sum())[:, None]
+    centred /= (unit := abs(centred).max(1, keepdims=True).clip(np.finfo(float).tiny))
+    precision = np.linalg.pinv((centred * weight) @ centred.T, hermitian=True).diagonal()
+    cells = (data.jitter[:, is_complete] / unit[:p] ** 2) @ weight
+    return (12 * LEAST_STEPS**2 * precision[:p] * cells > 1).any()

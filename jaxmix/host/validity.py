@@ -1,0 +1,99 @@
+"""Data that cannot be fitted, and an error that says why."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxmix.observations import Data
+from jaxmix.tables import DataError
+
+LARGEST = 1e150
+COLLINEAR = 1e-13
+
+
+def labels_of(data: Data) -> list[str]:
+    """What a message calls each column: responses, covariates, then concomitants."""
+    roles = ("column", "covariate", "concomitant")
+    return [
+        f"{role} {names[i]!r}" if names else f"{role} {i}"
+        for role, names, width in zip(roles, data.names, data.widths, strict=True)
+        for i in range(width)
+    ]
+
+
+def usable(
+    values: np.ndarray, weight: np.ndarray | None, p: int, labels: list[str]
+) -> tuple[Bool[np.ndarray, " n"], int]:
+    """The rows that count, and how many others lack every response or any covariate."""
+    counts = np.ones(values.shape[1], bool) if weight is None else weight > 0
+    if len(infinite := np.argwhere(np.isinf(values.T) & counts[:, None])):
+        row, column = infinite[0]
+        raise DataError(
+            f"There is an infinity in {labels[column]}, row {row} (counting from 0). "
+            "Remove the row, or make the cell NaN if it is missing."
+        )
+    missing = np.isnan(values)
+    dropped = counts & (missing[:p].all(0) | missing[p:].any(0))
+    if not (keep := counts & ~dropped).any():
+        cause = "every row is missing or has weight 0" if len(keep) else "the data is empty"
+        raise DataError(f"There are no rows to fit: {cause}.")
+    return keep, int(dropped.sum())
+
+
+def check_window(
+    data: Data, keep: Bool[np.ndarray, " n"], window: Float[np.ndarray, "2 p"], labels: list[str]
+) -> None:
+    for row, column in np.argwhere((data.is_outside(window) & keep).T)[:1]:
+        raise DataError(
+            f"Row {row} (counting from 0) of {labels[column]} lies outside the truncation, "
+            f"{window[0, column]:g} to {window[1, column]:g}, where no row could be observed."
+        )
+
+
+def is_in_range(low: Any, high: Any) -> Any:
+    return (low > -LARGEST) & (high < LARGEST) & (high > low + 1 / LARGEST)
+
+
+def check_ranges(values: np.ndarray, labels: list[str]) -> None:
+    if values.shape[1] == 1:
+        raise DataError("There is only one row to fit, and a component needs at least two.")
+    for label, low, high in zip(
+        labels, np.fmin.reduce(values, 1), np.fmax.reduce(values, 1), strict=True
+    ):
+        if np.isnan(low):
+            raise DataError(f"Every cell of {label} is missing. Leave it out.")
+        if low == high:
+            raise DataError(f"The {label} is constant: it is always {low:g}. Leave it out.")
+        if not is_in_range(low, high):
+            raise DataError(
+                f"The {label} runs from {low:g} to {high:g}. Change its units so that its values "
+                f"lie within ±{LARGEST:g} and span more than {1 / LARGEST:g}."
+            )
+
+
+def check_independent(values: np.ndarray, labels: list[str], widths: tuple[int, ...]) -> None:
+    """No column may be a linear function of the others that enter the same fit."""
+    is_complete = ~np.isnan(values).any(0)
+    if len(values) == 1 or (rows := is_complete.sum()) <= (
+        len(values) if is_complete.all() else 5 * len(values)
+    ):
+        return
+    columns = values[:, is_complete] if rows < len(is_complete) else values.copy()
+    columns -= columns.mean(1, keepdims=True)
+    columns /= np.sqrt(np.einsum("cn,cn->c", columns, columns))[:, None].clip(1 / LARGEST)
+    correlation = columns @ columns.T
+    p, covariates, _ = widths
+    regression = [*range(p, p + covariates), *range(p)]
+    for group in regression, list(range(p + covariates, len(values))):
+        group = [column for column in group if correlation[column, column] > 0]
+        for position, column in enumerate(group[1:], 1):
+            earlier = group[:position]
+            overlap = correlation[earlier, column]
+            coef = np.linalg.solve(correlation[np.ix_(earlier, earlier)], overlap)
+            if correlation[column, column] - coef @ overlap < COLLINEAR:
+                others = [labels[i] for i, c in zip(earlier, coef, strict=True) if abs(c) > 1e-5]
+                raise DataError(
+                    f"The {labels[column]} is collinear with {' and '.join(others)}: it is a "
+                    "linear function of them. Leave one out."
+                )
