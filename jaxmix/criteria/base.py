@@ -19,6 +19,9 @@ class Evidence(NamedTuple):
     `parameters` has those that were estimated, each as (*sets, orders, max_k, ...) with NaN past
     an order's last component. Under `jm.core`, all but the first two fields are JAX arrays, which
     may be traced.
+
+    Each atom is one more parameter. `Criterion.scores` moves `n_atoms` into `n_parameters`, so
+    `Criterion.score` need not look at it.
     """
 
     orders: Int[np.ndarray, " orders"]
@@ -27,6 +30,7 @@ class Evidence(NamedTuple):
     log_likelihoods: Float[np.ndarray, "*sets orders"]
     entropies: Float[np.ndarray, "*sets orders"]
     parameters: Mapping[str, np.ndarray] = {}
+    n_atoms: Int[np.ndarray, " *sets"] | int = 0
 
 
 class Criterion(eqx.Module):
@@ -63,7 +67,11 @@ class Criterion(eqx.Module):
         if not is_traced(heights) and xp.isnan(heights).all():  # There may be no parameters.
             return xp.full_like(heights, np.inf)
         with np.errstate(invalid="ignore", divide="ignore"):
-            scores = xp.where(xp.isnan(heights), np.inf, self.score(evidence))
+            scores = xp.full_like(heights, np.inf)
+            for atoms in np.unique(evidence.n_atoms).tolist():
+                alike = evidence._replace(n_parameters=evidence.n_parameters + atoms, n_atoms=0)
+                applies = np.equal(evidence.n_atoms, atoms)[..., None] & ~xp.isnan(heights)
+                scores = xp.where(applies, self.score(alike), scores)
         if not is_traced(scores) and xp.isnan(scores).any():
             orders = np.unique(evidence.orders[np.nonzero(np.isnan(scores))[-1]]).tolist()
             warnings.warn(f"{self} is NaN for k in {orders}, which it cannot choose.", stacklevel=2)

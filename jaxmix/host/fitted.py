@@ -1,13 +1,17 @@
 """The fits of a job, as they are collected."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Int
+from scipy import special
 
 from jaxmix.host.findings import Findings
 from jaxmix.mixture import Mixture
+from jaxmix.mixture.atoms import Atom, remainder
 from jaxmix.observations import Widths
 from jaxmix.search.plan import Plan
 from jaxmix.search.solution import Solution, Status
@@ -18,7 +22,8 @@ class Fitted:
     """One family's fits of many data sets, with what the host knows of each.
 
     Attributes:
-        solutions: as (data sets, orders, ...). The components past an order are NaN.
+        solutions: as (data sets, orders, ...). The components past an order are NaN. `n` and the
+            likelihood include the rows on atoms, and the atoms themselves are in `findings`.
         findings: for each data set in which screening found anything.
         reasons: for each data set with an order that has no fit, why.
     """
@@ -46,10 +51,32 @@ class Fitted:
         )
         return Fitted(plan, widths, solutions)
 
+    @property
+    def n_atoms(self) -> Int[np.ndarray, " sets"]:
+        counts = np.zeros(len(self.solutions.n), int)
+        counts[list(self.findings)] = [len(each.atoms) for each in self.findings.values()]
+        return counts
+
     def put(self, sets: Any, found: Solution) -> None:
-        """Overwrite these data sets with the first of `found`."""
+        """Overwrite these data sets with the first of `found`: fits of their rows on no atom."""
         for mine, theirs in zip(*map(jax.tree.leaves, (self.solutions, found)), strict=True):
             mine[sets] = theirs[: len(sets)]
         past = np.nonzero(np.arange(self.plan.max_k) >= self.plan.orders[:, None])
         for value in self.solutions.mixture.parameters.values():
             value[np.reshape(sets, (-1, 1)), *past] = np.nan
+        for index in np.asarray(sets).tolist():
+            if index in self.findings and (atoms := self.findings[index].atoms):
+                n, term = with_atoms(self.solutions.n[index], atoms)
+                self.solutions.n[index] = n
+                self.solutions.log_likelihood[index] += term
+
+
+def with_atoms(n: Any, atoms: Sequence[Atom]) -> tuple[Any, Any]:
+    """From the rows that the components fit: the number of all the rows, and the log-likelihood
+    of their division among the atoms and the rest, which is all that atoms add.
+    """
+    shares = np.array([*(atom.weight for atom in atoms), remainder(atoms)])
+    total = n / shares[-1]
+    # The division must not leave a count of rows a hair from whole.
+    total = np.where(np.isclose(total, np.round(total), 1e-12, 0), np.round(total), total)
+    return total, total * special.xlogy(shares, shares).sum()

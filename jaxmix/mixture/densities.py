@@ -1,5 +1,7 @@
 """The arithmetic of a Mixture: pure JAX functions of the mixture and a table of rows."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -7,19 +9,24 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmix import linalg
 from jaxmix.families import noise
+from jaxmix.mixture import atoms
 from jaxmix.mixture.pytree import MixtureTree
 from jaxmix.observations import Data
 from jaxmix.tracing import any_in_batch, varying_like
 
 _MISSING_BLOCK = 256
 """The rows at a time whose missing cells are integrated out, if their number is not known."""
+_ATOMS = 2**32 - 1
+"""Folded into a key. Folding in i can repeat part i of a split, and no split has this many."""
 
 
 def component_log_probs(
-    mixture: MixtureTree, data: Data, missing: int | None = 0
+    mixture: MixtureTree, data: Data, missing: int | None = 0, **cells: int
 ) -> Float[Array, "n k"]:
-    """For rows that lack at most `missing` cells. None looks, so complete data pays nothing."""
-    family, named, p = mixture.family, mixture.parameters, data.widths[0]
+    """For rows that lack at most `missing` cells. None looks, so complete data pays nothing.
+    Several columns with `ends` need a number, and `intervals`: the most such cells in a row.
+    """
+    family, named, p = mixture.family, mixture.components, data.widths[0]
     is_missing = jnp.isnan(data.values[:p])
 
     def of_any_row(row: Array) -> Array:
@@ -32,32 +39,51 @@ def component_log_probs(
             lambda: family.log_densities(named, data),
         )
     else:
-        values = family.log_densities(named, data, missing)
+        values = family.log_densities(named, data, missing, **cells)
     return (values if missing == 0 else jnp.where(is_missing.all(0), jnp.nan, values)).T
 
 
-def log_prob(mixture: MixtureTree, data: Data, missing: int | None = 0) -> Float[Array, " n"]:
-    top, terms = _joint(mixture, data, missing)
+def log_prob(
+    mixture: MixtureTree, data: Data, missing: int | None = 0, **cells: int
+) -> Float[Array, " n"]:
+    top, terms = _scaled(*_joint(mixture, data, missing, **cells))
     return top + jnp.log(terms.sum(0))
 
 
-def posterior(mixture: MixtureTree, data: Data, missing: int | None = 0) -> Float[Array, "n k"]:
-    _, terms = _joint(mixture, data, missing)
+def posterior(
+    mixture: MixtureTree, data: Data, missing: int | None = 0, **cells: int
+) -> Float[Array, "n labels"]:
+    _, terms = _scaled(*_joint(mixture, data, missing, **cells))
     return (terms / terms.sum(0)).T
 
 
-def label(mixture: MixtureTree, data: Data, missing: int | None = 0) -> Int[Array, " n"]:
-    log_prior, factor = _log_prior(mixture, data)
-    values = log_prior + jnp.log(factor) + component_log_probs(mixture, data, missing).T
+def label(
+    mixture: MixtureTree, data: Data, missing: int | None = 0, **cells: int
+) -> Int[Array, " n"]:
+    joint, factor = _joint(mixture, data, missing, **cells)
+    values = joint + jnp.log(factor)
     return jnp.where(jnp.isnan(values).any(0), -1, values.argmax(0))
 
 
-def _joint(mixture: MixtureTree, data: Data, missing: int | None) -> tuple[Array, Array]:
-    """weight × density, as exp(top) × terms. A weight of 0 enters as a factor and not through
-    its logarithm, so that the derivative in it is the finite ratio of two densities.
-    """
+def _joint(
+    mixture: MixtureTree, data: Data, missing: int | None, **cells: int
+) -> tuple[Float[Array, "labels n"], Float[Array, "labels 1"]]:
+    """weight × density as exp(first) × second, for each component and then each atom."""
     log_prior, factor = _log_prior(mixture, data)
-    joint = log_prior + component_log_probs(mixture, data, missing).T
+    joint = log_prior + component_log_probs(mixture, data, missing, **cells).T
+    if not mixture.atoms:
+        return joint, factor
+    is_possible, is_settled = atoms.matches(mixture.atoms, data)
+    # Added, and not selected, so that a row with a missing covariate stays NaN.
+    joints = joint + jnp.where(is_settled, -jnp.inf, 0), jnp.where(is_possible, 0, -jnp.inf)
+    factors = factor * atoms.remainder(mixture.atoms), atoms.stacked(mixture.atoms)[1][:, None]
+    return jnp.concatenate(joints), jnp.concatenate(factors)
+
+
+def _scaled(joint: Float[Array, "labels n"], factor: Array) -> tuple[Array, Array]:
+    """The same as exp(top) × terms. A weight of 0 enters as a factor and not through its
+    logarithm, so that the derivative in it is the finite ratio of two densities.
+    """
     top = lax.stop_gradient(jnp.where(factor == 0, -jnp.inf, joint).max(0))
     top = jnp.where(jnp.isfinite(top), top, 0)
     largest = jnp.log(jnp.finfo(joint.dtype).max) / 2
@@ -84,18 +110,46 @@ def prior(mixture: MixtureTree, data: Data) -> Float[Array, "n k"]:
 
 
 def mean(mixture: MixtureTree, data: Data) -> Float[Array, "n p"]:
-    return (prior(mixture, data)[..., None] * mixture.family.means(mixture.parameters, data)).sum(1)
+    means = mixture.family.means(mixture.components, data)
+    return _with_atoms(mixture, (prior(mixture, data)[..., None] * means).sum(1), lambda at: at)
 
 
 def cdf(mixture: MixtureTree, data: Data) -> Float[Array, " n"]:
-    return (prior(mixture, data) * mixture.family.cdfs(mixture.parameters, data)).sum(1)
+    below = (prior(mixture, data) * mixture.family.cdfs(mixture.components, data)).sum(1)
+    return _with_atoms(mixture, below, lambda at: at <= data.x[:, 0])
+
+
+def _with_atoms(mixture: MixtureTree, expected: Array, function: Callable[[Array], Array]) -> Array:
+    """The expectation of a function, given that under the components."""
+    if not mixture.atoms:
+        return expected
+    of_atoms = sum(weight * function(value) for value, weight in mixture.atoms)
+    return atoms.remainder(mixture.atoms) * expected + of_atoms
 
 
 def quantile(mixture: MixtureTree, data: Data) -> Float[Array, " n"]:
+    """The least x whose cdf reaches the level: an atom, or a quantile of the components."""
+    if not mixture.atoms:
+        return _smooth_quantile(mixture, data)
+    level, (values, weights) = data.x, atoms.stacked(mixture.atoms)
+    tops = jax.vmap(lambda at: cdf(mixture, data.with_x(jnp.full_like(level, at))), 0, 1)(values)
+    jumps = (weights * (values == values.T)).sum(1)
+    is_inside = (level > 0) & (level < 1)
+    is_at = is_inside & (tops - jumps < level) & (level <= tops)
+    precision, share = jnp.finfo(level.dtype), atoms.remainder(mixture.atoms)
+    left = (level - (weights * (tops < level)).sum(1, keepdims=True)) / jnp.where(share, share, 1)
+    left = jnp.where(is_inside, left.clip(precision.tiny, 1 - precision.epsneg), level)
+    # Where an atom answers, a harmless level keeps the other branch's derivative finite.
+    left = jnp.where(is_at.any(1, keepdims=True), 0.5, left)
+    smooth = _smooth_quantile(mixture.without_atoms(), data.with_x(left))
+    return jnp.where(is_at.any(1), values[is_at.argmax(1), 0], smooth)
+
+
+def _smooth_quantile(mixture: MixtureTree, data: Data) -> Float[Array, " n"]:
     """Bisects on a sinh scale, which spans every float at a constant relative precision."""
     level, fixed = data.x[:, 0], lax.stop_gradient(mixture)
     precision = jnp.finfo(level.dtype)
-    origin = lax.stop_gradient(mixture.family.means(fixed.parameters, data)[:, 0, 0])
+    origin = lax.stop_gradient(mixture.family.means(fixed.components, data)[:, 0, 0])
 
     def at(u: Array) -> Data:
         return data.with_x((origin + fixed.scale.min() * jnp.sinh(u))[:, None])
@@ -117,9 +171,18 @@ def quantile(mixture: MixtureTree, data: Data) -> Float[Array, " n"]:
 def draw(
     mixture: MixtureTree, data: Data, key: PRNGKeyArray, labels: Int[Array, " n"] | None = None
 ) -> tuple[Float[Array, "n p"], Int[Array, " n"]]:
-    """One draw for each row, whose `x` is not read, and the component that it came from."""
+    """One draw for each row, whose `x` is not read, and the component or atom that it came from."""
     label_key, noise_key = jax.random.split(key)
     if labels is None:
         uniform = noise.uniform(label_key, (len(data), 1), mixture.weights.dtype)
         labels = (jnp.cumsum(prior(mixture, data)[:, :-1], axis=1) <= uniform).sum(1)
-    return mixture.family.draws(noise_key, mixture.parameters, labels, data), labels
+    draws = mixture.family.draws(noise_key, mixture.components, labels, data)
+    if not mixture.atoms:
+        return draws, labels
+    # Atoms take over some rows, and the others are the draws of the components alone.
+    values, weights = atoms.stacked(mixture.atoms)
+    uniform = noise.uniform(jax.random.fold_in(noise_key, _ATOMS), (len(data), 1), weights.dtype)
+    which = (jnp.cumsum(weights) <= uniform).sum(1)
+    is_atom = which < len(weights)
+    draws = jnp.where(is_atom[:, None], values.take(which, 0, mode="clip"), draws)
+    return draws, jnp.where(is_atom, mixture.k + which, labels)

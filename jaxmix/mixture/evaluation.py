@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmix.intervals import Intervals, as_ends, inside
 from jaxmix.mixture.pytree import MixtureTree
 from jaxmix.observations import Data, Names
 from jaxmix.tables import DataError, as_table
@@ -36,6 +37,10 @@ def in_float64() -> Iterator[None]:
 def as_rows(mixture: MixtureTree, x: Any, covariates: Any = None, concomitants: Any = None) -> Data:
     """Check the tables against the mixture. If `x` is None, the responses are zeros."""
     blocks: list[Any] = []
+    ends = None
+    if isinstance(x, Intervals):
+        ends = _as_ends(x, mixture.p, mixture.names.response)
+        x = inside(ends).T
     for role, table, width, names in zip(
         ("the data", "covariates", "concomitants"),
         (x, covariates, concomitants),
@@ -53,7 +58,7 @@ def as_rows(mixture: MixtureTree, x: Any, covariates: Any = None, concomitants: 
         raise DataError(f"The tables have different numbers of rows: {sorted(lengths)}.")
     if x is None:
         blocks[0] = np.zeros((max(lengths, default=1), mixture.p))
-    return Data.of(*blocks)
+    return Data.of(*blocks, ends=ends)
 
 
 def as_jax(mixture: Tree, data: Data) -> tuple[Tree, Data]:
@@ -71,12 +76,23 @@ def most_missing(data: Data) -> int | None:
     return min(int(np.isnan(np.asarray(data.values)[:p]).sum(0).max(initial=0)), p - 1)
 
 
+def inexact_cells(data: Data) -> dict[str, int | None]:
+    """The keywords that tell `densities` how many cells of a row may be missing or intervals."""
+    p, missing = data.widths[0], most_missing(data)
+    if data.ends is None or p == 1:
+        return {} if missing == 0 else {"missing": missing}
+    if is_traced(data):
+        return {"missing": p - 1, "intervals": p}
+    low, high = np.asarray(data.ends)
+    return {"missing": missing, "intervals": int((low < high).sum(0).max(initial=0))}
+
+
 def at_points(function: Callable[..., Any], mixture: MixtureTree, x: Any, *tables: Any) -> Any:
     """`function` of each row of `x`, or of `x` itself if it is a single point."""
     data = as_rows(mixture, x, *tables)
-    missing = most_missing(data)
-    values = rowwise(function, mixture, data, **({} if missing == 0 else {"missing": missing}))
-    return values[0] if len(data) == 1 and np.ndim(x) == (data.widths[0] > 1) else values
+    values = rowwise(function, mixture, data, **inexact_cells(data))
+    ndim = max(np.ndim(x.low), np.ndim(x.high)) if isinstance(x, Intervals) else np.ndim(x)
+    return values[0] if len(data) == 1 and ndim == (data.widths[0] > 1) else values
 
 
 def rowwise(function: Callable[..., Any], mixture: MixtureTree, data: Data, **static: Any) -> Any:
@@ -88,9 +104,12 @@ def rowwise(function: Callable[..., Any], mixture: MixtureTree, data: Data, **st
         size *= 8
 
     def block(start: int) -> Data:
-        values = np.zeros((len(data.values), size))
-        values[:, : n - start] = data.values[:, start : start + size]
-        return Data(values, data.widths)
+        def padded(field: np.ndarray) -> np.ndarray:
+            rows = np.zeros((*field.shape[:-1], size))
+            rows[..., : n - start] = field[..., start : start + size]
+            return rows
+
+        return Data(data.values, data.widths, ends=data.ends).map_rows(padded)
 
     with in_float64():
         mixture = jax.tree.map(lambda leaf: np.asarray(leaf, float), mixture)
@@ -101,6 +120,18 @@ def rowwise(function: Callable[..., Any], mixture: MixtureTree, data: Data, **st
 @functools.cache
 def _compiled(function: Callable[..., Any], **static: Any) -> Callable[..., Any]:
     return jax.jit(functools.partial(function, **static))
+
+
+def _as_ends(x: Intervals, p: int, names: Names) -> Any:
+    """As (2, p, n), with NaN at both ends of a missing cell. Traced ends cannot be checked."""
+    xp, given = namespace([x.low, x.high]), [x.low, x.high]
+    if not any(map(np.ndim, given)):
+        given[0] = xp.reshape(x.low, 1)
+    given = [_as_block(end, "the data", p, names) if np.ndim(end) else end for end in given]
+    if not is_traced(given):
+        return xp.asarray(as_ends(Intervals(*given), "the data")[0])
+    ends = jnp.stack(jnp.broadcast_arrays(*given)).mT
+    return jnp.where(jnp.isinf(ends).all(0), jnp.nan, ends)
 
 
 def _as_block(table: Any, role: str, width: int, names: Names) -> Any:

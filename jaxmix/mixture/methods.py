@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,9 @@ import numpy as np
 
 from jaxmix.checks import require_instance
 from jaxmix.families import Family, Gaussian
+from jaxmix.intervals import Intervals
 from jaxmix.mixture import densities
+from jaxmix.mixture.atoms import Atom, checked
 from jaxmix.mixture.evaluation import as_jax, as_rows, at_points, in_float64, rowwise
 from jaxmix.mixture.pytree import MixtureTree, checked_mixing
 from jaxmix.observations import Columns, Data
@@ -29,6 +31,10 @@ class Mixture(MixtureTree):
     weights a softmax; `weights` then only records their average. What does not apply is None.
     A `CustomFamily` takes its own parameters, by name.
 
+    `atoms` are point masses, such as `[Atom(0, 0.4)]`. Each weight is a share of all the rows, and
+    `weights`, which still sum to 1, divide the rest. Atoms are not counted in k, and have the
+    labels k, k + 1, and so on. In a regression, an atom is a value of the response.
+
     Methods take JAX arrays as they come, traced or not. Given anything else, they compute in
     float64 and return NumPy. DataFrame columns are matched by name. Mixtures that are stacked on
     a leading axis, such as `jm.core.select` returns, are evaluated under `jax.vmap`.
@@ -46,34 +52,35 @@ class Mixture(MixtureTree):
         coef: Any = None,
         df: Any = None,
         gate: Any = None,
+        atoms: Sequence[Atom] = (),
         names: Columns = Columns(),  # noqa: B008
         **others: Any,
     ) -> None:
         require_instance("family", family, Family, "jm.Gaussian()")
         given = {"weights": weights, "gate": gate, "loc": loc, "scale": scale, "coef": coef}
         given |= {"scale_matrix": scale_matrix, "covariance": covariance, "df": df} | others
-        xp = jnp if is_traced(given) else np
-        given = {name: xp.array(v, dtype=float) for name, v in given.items() if v is not None}
+        xp = jnp if is_traced((given, atoms)) else np
+        given = {name: _numbers(name, v, xp) for name, v in given.items() if v is not None}
         mixing = checked_mixing(given.pop("weights"), given.pop("gate", None))
-        self._store(family, mixing | family.stored_form(given, len(mixing["weights"])), names)
+        named = mixing | family.stored_form(given, len(mixing["weights"]))
+        points = checked(_as_atoms(atoms, xp), family.widths_of(named)[0])
+        self._store(family, named | {"atoms": points}, names)
 
     def __repr__(self) -> str:
-        with np.printoptions(precision=5, linewidth=10**6):
-            shown = [
-                f"{name}={np.array2string(value, separator=', ')}".replace("\n", "")
-                if isinstance(value, np.ndarray)
-                else f"{name}={value!r}"
-                for name, value in self.parameters.items()
-            ]
+        shown = [f"{name}={_shown(value)}" for name, value in self.components.items()]
+        if atoms := [f"Atom({_shown(value)}, {_shown(weight)})" for value, weight in self.atoms]:
+            shown.append(f"atoms=[{', '.join(atoms)}]")
         return f"Mixture({self.family!r}, {', '.join(shown)})"
 
     @property
     def covariance(self) -> Any:
         """Each component's covariance matrix, or its variance if it is univariate."""
-        return self.family.covariances(self.parameters)
+        return self.family.covariances(self.components)
 
     def log_prob(self, x: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
-        """The log-density of each row's observed cells; NaN if it has none."""
+        """The log-density of each row's observed cells; NaN if it has none. At an atom, and for
+        `Intervals`, it is the log of a probability.
+        """
         return at_points(densities.log_prob, self, x, covariates, concomitants)
 
     def component_log_probs(
@@ -83,19 +90,19 @@ class Mixture(MixtureTree):
         return at_points(densities.component_log_probs, self, x, covariates, concomitants)
 
     def predict_proba(self, x: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
-        """The posterior probability of each component, as (rows, k)."""
+        """The posterior probability of each component and then each atom, as (rows, labels)."""
         return at_points(densities.posterior, self, x, covariates, concomitants)
 
     def predict(self, x: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
-        """Each row's most probable component, from 0; −1 for a row with nothing observed."""
+        """Each row's most probable component or atom, from 0; −1 if nothing is observed."""
         return at_points(densities.label, self, x, covariates, concomitants)
 
     def cdf(self, x: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
-        self._require_univariate("cdf")
+        self._require_numbers("cdf", x)
         return at_points(densities.cdf, self, x, covariates, concomitants)
 
     def quantile(self, level: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
-        self._require_univariate("quantile")
+        self._require_numbers("quantile", level)
         return at_points(densities.quantile, self, level, covariates, concomitants)
 
     def mean(self, *, covariates: Any = None, concomitants: Any = None) -> Any:
@@ -113,7 +120,7 @@ class Mixture(MixtureTree):
         concomitants: Any = None,
         return_labels: bool = False,
     ) -> Any:
-        """`n` draws, or one for each row of the covariates; with their components, on request."""
+        """`n` draws, or one for each row of the covariates; with their labels, on request."""
         rows = as_rows(self, None, covariates, concomitants)
         if covariates is not None or concomitants is not None:
             if n not in (None, len(rows)):
@@ -133,10 +140,13 @@ class Mixture(MixtureTree):
         """The mixture of the given columns, by name or position."""
         keep = self._positions([columns] if isinstance(columns, int | str) else columns)
         matrix = self.scale_matrix[:, keep][:, :, keep]
-        return self._on_columns(keep, self.weights, self.loc[:, keep], matrix)
+        return self._on_columns(keep, self.weights, self.loc[:, keep], matrix, self.atoms)
 
     def conditional(self, given: Mapping[int | str, Any]) -> "Mixture":
-        """The Gaussian mixture of the other columns, given values of some: {column: value}."""
+        """The Gaussian mixture of the other columns, given values of some: {column: value}.
+
+        Where those are an atom's own values, that atom has all the weight.
+        """
         known = self._positions(list(given))
         rest = np.setdiff1d(np.arange(self.p), known)
         if not isinstance(self.family, Gaussian) or self.gate is not None or not len(rest):
@@ -147,14 +157,20 @@ class Mixture(MixtureTree):
         slopes = xp.linalg.solve(rows[:, :, known], rows[:, :, rest])
         shift = (slopes * (values - self.loc[:, known])[..., None]).sum(1)
         explained = (slopes[..., None] * rows[:, :, None, rest]).sum(1)
+        margin = self.marginal(list(given))
+        chances = margin.predict_proba(values[None])[0, self.k :] if self.atoms else ()
+        atoms = [Atom(atom.value, chance) for atom, chance in zip(self.atoms, chances, strict=True)]
         return self._on_columns(
             rest,
-            self.marginal(list(given)).predict_proba(values[None])[0],
+            margin.without_atoms().predict_proba(values[None])[0],
             self.loc[:, rest] + shift,
             self.scale_matrix[:, rest][:, :, rest] - explained,
+            atoms,
         )
 
-    def _require_univariate(self, method: str) -> None:
+    def _require_numbers(self, method: str, given: Any) -> None:
+        if isinstance(given, Intervals):
+            raise TypeError(f"{method} takes numbers. For the chance of Intervals, use log_prob.")
         if self.p > 1:
             raise ValueError(f"{method} needs one column: use .marginal(column).{method}(...).")
 
@@ -169,7 +185,10 @@ class Mixture(MixtureTree):
             raise ValueError(f"Name distinct columns among {list(known)}, not {list(columns)}.")
         return np.array(positions)
 
-    def _on_columns(self, keep: np.ndarray, weights: Any, loc: Any, matrix: Any) -> "Mixture":
+    def _on_columns(
+        self, keep: np.ndarray, weights: Any, loc: Any, matrix: Any, atoms: Sequence[Atom]
+    ) -> "Mixture":
+        """Every atom stays, even with no weight or on top of another, so that labels do too."""
         names = self.names.response and tuple(self.names.response[i] for i in keep)
         return Mixture(
             self.family,
@@ -178,8 +197,41 @@ class Mixture(MixtureTree):
             scale_matrix=matrix,
             df=self.df,
             gate=self.gate,
+            atoms=[Atom(value[keep], weight) for value, weight in atoms],
             names=self.names._replace(response=names),
         )
+
+
+def _numbers(name: str, value: Any, xp: Any) -> Any:
+    """NumPy alone would read "1" as 1, and None as NaN."""
+    try:
+        array = xp.array(value)
+        cells = array.flat if array.dtype == object else ()
+        if array.dtype.kind not in "USmMc" and all(isinstance(c, SupportsFloat) for c in cells):
+            return array.astype(float)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{name} must be numbers, in rows of equal length, not {value!r:.80}.")
+
+
+def _as_atoms(atoms: Any, xp: Any) -> list[Atom]:
+    try:
+        pairs = [Atom(*atom) for atom in (() if atoms is None else atoms)]
+    except TypeError:
+        raise ValueError(
+            f"atoms must be a list such as [jm.Atom(0, 0.4)], not {atoms!r:.80}."
+        ) from None
+    return [
+        Atom(_numbers("atoms' values", value, xp), _numbers("atoms' weights", weight, xp))
+        for value, weight in pairs
+    ]
+
+
+def _shown(value: Any) -> str:
+    if not isinstance(value, np.ndarray | np.generic):
+        return repr(value)
+    text = np.array2string(np.asarray(value), max_line_width=10**6, precision=5, separator=", ")
+    return text.replace("\n", "")
 
 
 @functools.partial(jax.jit, static_argnames="n")

@@ -1,6 +1,6 @@
 """A mixture's fields: what `Mixture` holds, without its arithmetic."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import equinox as eqx
 
@@ -8,17 +8,13 @@ from jaxmix.checks import require_finite
 from jaxmix.families import Family
 from jaxmix.families.base import with_intercepts
 from jaxmix.families.model import Named
+from jaxmix.mixture.atoms import TOLERANCE, Atom
 from jaxmix.observations import Columns, Widths
 from jaxmix.tracing import is_traced
 
+__all__ = ["Atom", "MixtureTree", "checked_mixing"]
+
 _FIELDS = ("weights", "loc", "coef", "scale", "scale_matrix", "df", "gate")
-
-
-class Atom(NamedTuple):
-    """A point mass, and its share of all the rows."""
-
-    value: Any
-    weight: float
 
 
 class MixtureTree(eqx.Module):
@@ -31,6 +27,7 @@ class MixtureTree(eqx.Module):
     df: Any
     gate: Any
     others: Named
+    atoms: tuple[Atom, ...]
     names: Columns = eqx.field(static=True)
 
     @classmethod
@@ -42,7 +39,8 @@ class MixtureTree(eqx.Module):
 
     def _store(self, family: Family, parameters: Named, names: Columns) -> None:
         parameters = family.completed(parameters)
-        fields = {name: parameters.get(name) for name in _FIELDS}
+        fields: Named = {name: parameters.get(name) for name in _FIELDS}
+        fields["atoms"] = tuple(parameters.get("atoms", ()))
         others = {name: value for name, value in parameters.items() if name not in fields}
         for name, value in (fields | {"family": family, "others": others, "names": names}).items():
             object.__setattr__(self, name, value)
@@ -66,19 +64,28 @@ class MixtureTree(eqx.Module):
     def widths(self) -> Widths:
         """The numbers of columns, covariates and concomitants."""
         concomitants = 0 if self.gate is None else self.gate.shape[-1] - 1
-        return *self.family.widths_of(self.parameters), concomitants
+        return *self.family.widths_of(self.components), concomitants
 
     @property
     def parameters(self) -> Named:
         """The parameters that apply, by name: `Mixture(m.family, **m.parameters)` is `m`."""
+        return self.components | ({"atoms": self.atoms} if self.atoms else {})
+
+    @property
+    def components(self) -> Named:
+        """`parameters`, less any atoms: arrays with an entry for each component."""
         named = {name: getattr(self, name) for name in _FIELDS} | self.others
         return {name: value for name, value in named.items() if value is not None}
 
     @property
     def estimated(self) -> Named:
-        """`parameters`, less those that the family itself fixes."""
+        """`components`, less those that the family itself fixes."""
         fixed = self.family.completed({"weights": 0}).keys() - {"weights"}
-        return {name: value for name, value in self.parameters.items() if name not in fixed}
+        return {name: value for name, value in self.components.items() if name not in fixed}
+
+    def without_atoms(self) -> Self:
+        """The mixture of the components alone: the distribution of the rows that are on no atom."""
+        return self.unchecked(self.family, self.components, self.names)
 
 
 def checked_mixing(weights: Any, gate: Any) -> Named:
@@ -92,7 +99,7 @@ def checked_mixing(weights: Any, gate: Any) -> Named:
         return mixing
     for name, value in mixing.items():
         require_finite(name, value)
-    if (weights < 0).any() or abs(weights.sum() - 1) > 1e-5:
+    if (weights < 0).any() or abs(weights.sum() - 1) > TOLERANCE:
         raise ValueError(
             f"weights must be at least 0 and sum to 1, but they are {weights.tolist()}."
         )

@@ -1,6 +1,6 @@
 """What the entry points return: NumPy float64 values, in the data's own units."""
 
-from jaxmix.mixture.pytree import Atom
+from jaxmix.mixture.atoms import Atom
 from jaxmix.results.many import Fits, Selections
 from jaxmix.results.single import Fit, Selection
 from jaxmix.search.solution import Status

@@ -157,7 +157,7 @@ def components(mixture: "Mixture") -> dict[str, Any]:
     """A row for each component. Of a scale matrix, it has the roots of the diagonal."""
     names = mixture.names
     table: dict[str, Any] = {"component": np.arange(mixture.k)}
-    for name, value in mixture.parameters.items():
+    for name, value in mixture.components.items():
         value, labels = np.asarray(value), names.response
         if name == "scale_matrix":
             name, value = "scale", np.sqrt(np.diagonal(value, axis1=1, axis2=2))

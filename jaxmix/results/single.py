@@ -14,7 +14,7 @@ from jaxmix.families.model import Named
 from jaxmix.host.batching import fit_all
 from jaxmix.host.findings import Block
 from jaxmix.mixture import Mixture
-from jaxmix.mixture.pytree import Atom
+from jaxmix.mixture.atoms import Atom
 from jaxmix.observations import Data, Truncation
 from jaxmix.results import display
 from jaxmix.search import pruning
@@ -56,13 +56,18 @@ class Fit(display.Displayed):
         log_likelihood: that of the `n` fitted rows, with no penalty.
         entropy: that of the posterior, summed over those rows.
         n_iter: the passes taken after the rounds of starts.
-        atoms: blocks of exact ties. They are outside k, `n` and the likelihood.
-        outliers: the positions of gross outliers, which are outside them too.
+        atoms: the mixture's point masses. They are outside k, but `n` and the likelihood count
+            their rows, and each has one parameter, its weight.
+        outliers: the positions of gross outliers, which are outside `n` and the likelihood.
         n_dropped: the rows left out for having nothing observed, or a missing covariate.
         rounding: if positive, the likelihood is of intervals this wide, per unit of length.
         on_bounds: by parameter, the components that end on a bound or on the floor for rounded
             data, such as {"df": (0,)}. The likelihood would go on rising beyond it.
         source: the data and options. A fit that was loaded from a file has none.
+        blocks: tied cells that are read as censored at a limit, or as missing.
+        averaged: whether each tied value's log-density is averaged over the cell it stands for.
+        truncation: the ends outside which no row could be seen. The likelihood is conditional on
+            that, and the mixture is the distribution before it.
     """
 
     family: Family

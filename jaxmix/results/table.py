@@ -29,6 +29,8 @@ class FitTable(NamedTuple):
     family: Family
     orders: Int[np.ndarray, " orders"]
     n_parameters: Int[np.ndarray, " orders"]
+    """Those of the components."""
+    n_atoms: Int[np.ndarray, " sets"]
     solutions: Solution
     """As (data sets, orders, ...), with NaN past an order's components."""
     fits: Callable[[int], Mapping[int, Fit]]
@@ -43,7 +45,9 @@ class FitTable(NamedTuple):
         sizes = plan.n_parameters(fitted.widths)
         fits = functools.partial(_fits, fitted, datasets, sizes)
         finished = functools.partial(_finished, fitted, datasets) if len(datasets) else None
-        return FitTable(plan.family, plan.orders, sizes, fitted.solutions, fits, finished)
+        return FitTable(
+            plan.family, plan.orders, sizes, fitted.n_atoms, fitted.solutions, fits, finished
+        )
 
     @staticmethod
     def of_fits(
@@ -64,8 +68,9 @@ class FitTable(NamedTuple):
             each(lambda fit: fit.n, float),
             np.zeros(lead, bool),
         )
-        sizes = each(lambda fit: fit.n_parameters, int).max(0, initial=0)
-        return FitTable(family, np.array(orders), sizes, solutions, rows.__getitem__)
+        sizes = each(lambda fit: fit.n_parameters - len(fit.atoms), int).max(0, initial=0)
+        n_atoms = each(lambda fit: len(fit.atoms), int)[:, 0]
+        return FitTable(family, np.array(orders), sizes, n_atoms, solutions, rows.__getitem__)
 
     def ready_for(self, criterion: Criterion) -> "FitTable":
         """With every pruned order finished that the criterion could choose."""
@@ -88,7 +93,7 @@ class FitTable(NamedTuple):
     @property
     def evidence(self) -> Evidence:
         each = self.solutions.log_likelihood, self.solutions.entropy, self.parameters
-        return Evidence(self.orders, self.n_parameters, self.n, *each)
+        return Evidence(self.orders, self.n_parameters, self.n, *each, self.n_atoms)
 
 
 def _finished(fitted: Fitted, datasets: Sequence[Any], sets: Int[np.ndarray, " some"]) -> FitTable:
@@ -111,11 +116,13 @@ def _fits(
     source = Source(dataset, plan) if isinstance(dataset, Data) else None
     fits, parameters = {}, found.mixture.parameters
     findings, model = fitted.findings.get(index, Findings()), plan.model(fitted.widths)
+    atoms = jax.tree.map(np.float64, findings.atoms)
     for i, k in enumerate(plan.orders.tolist()):
         status, mixture, on_bounds = _STATUSES[found.status[index, i]], None, {}
         if source is not None and np.isfinite(found.log_likelihood[index, i]):
             named = {name: value[index, i, :k].copy() for name, value in parameters.items()}
-            mixture = Mixture.unchecked(plan.family, named, source.dataset.names)
+            whole = named | {"atoms": atoms}
+            mixture = Mixture.unchecked(plan.family, whole, source.dataset.names)
             on_bounds = _on_bounds(model, named, plan.bounds, findings.floor)
         fits[k] = Fit(
             plan.family,
@@ -123,11 +130,11 @@ def _fits(
             mixture,
             found.log_likelihood[index, i],
             found.entropy[index, i],
-            int(sizes[i]),
+            int(sizes[i]) + len(atoms),
             status,
             int(found.n_iter[index, i]),
             found.n[index, i],
-            findings.atoms,
+            atoms,
             findings.outliers,
             findings.n_dropped,
             findings.rounding,
