@@ -140,7 +140,9 @@ def select(
     return Selection(jnp.asarray(chosen_orders(plan.orders, scores)), scores, found)
 
 
-def fit(x: ArrayLike | Intervals, k: int, *, key: Seed, **options: Unpack[SearchOptions]) -> Solution:
+def fit(
+    x: ArrayLike | Intervals, k: int, *, key: Seed, **options: Unpack[SearchOptions]
+) -> Solution:
     """The same search for one order."""
     require_count("k", k, 1, MAX_K)
     found = _run(*_search(_plan(key, k, k, options), _data(x, options), options.get("missing")))

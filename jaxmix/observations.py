@@ -128,7 +128,9 @@ class Data:
         """(p, n): whether each response could not have been observed under this truncation."""
         low, high = (self.x.T,) * 2 if self.ends is None else self.ends
         least, most = window[..., None]
-        return (high < least) | (low > most) | (self.is_interval & ((high == least) | (low == most)))
+        return (
+            (high < least) | (low > most) | (self.is_interval & ((high == least) | (low == most)))
+        )
 
     def within(self, window: Any) -> "Data":
         """Under this truncation, to which it cuts the intervals."""

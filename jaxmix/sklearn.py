@@ -150,7 +150,9 @@ class MixtureModel(DensityMixin, BaseEstimator):
         """
         scores, best = self.score_samples(X), self.selection_.best
         assert best.source is not None
-        given, fitted = (rows[np.lexsort(rows.T)] for rows in (self._checked(X), best.source.dataset.x))
+        given, fitted = (
+            rows[np.lexsort(rows.T)] for rows in (self._checked(X), best.source.dataset.x)
+        )
         if np.array_equal(given, fitted, equal_nan=True):
             return float(best.log_likelihood), float(best.n)
         return float(np.nansum(scores)), np.count_nonzero(~np.isnan(scores))

@@ -28,9 +28,7 @@ def with_cells(data: Data, tallies: list[Tally], policy: Policy) -> Data:
     )
     data = data.replace(jitter=widths**2 / 12 * ~data.is_interval)
     if policy.has_floor:
-        return data.replace(
-            rounding=np.array([*map(small_gap, tallies)])
-        )
+        return data.replace(rounding=np.array([*map(small_gap, tallies)]))
     if not _is_coarse(data, tallies, policy):
         return data
     if len(grids) == 1 and grids[0].step and policy.takes_intervals:

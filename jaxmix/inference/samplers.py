@@ -14,17 +14,17 @@ from jaxmix.families.model import Form
 from jaxmix.host.blocks import MOST_CENSORED, censored, limits_of
 from jaxmix.host.cells import binned
 from jaxmix.host.findings import Block
-from jaxmix.host.policy import Policy
-from jaxmix.host.ties import Tally, small_gap
-from jaxmix.tracing import namespace
 from jaxmix.host.grouping import form_of
+from jaxmix.host.policy import Policy
 from jaxmix.host.resident import Recipe, unstacked
 from jaxmix.host.screening import screen
+from jaxmix.host.ties import Tally, small_gap
 from jaxmix.mixture import Mixture, densities
 from jaxmix.mixture.evaluation import in_float64
 from jaxmix.observations import Columns, Data
 from jaxmix.results import Fit
 from jaxmix.results.single import Source
+from jaxmix.tracing import namespace
 
 MAX_SIMULATED_CELLS = 2**26
 
@@ -69,7 +69,7 @@ def resampler(rows: Data, entropy: tuple[int, ...]) -> Recipe:
 def simulator(
     rows: Data, mixture: Mixture, entropy: tuple[int, ...], blocks: Sequence[Block] = ()
 ) -> Recipe:
-    """Draws responses from a mixture, with the data's covariates, grid, limits and missing cells."""
+    """Draws from a mixture, with the data's covariates, grid, limits and missing cells."""
     n, limits = round(rows.weight.sum()), limits_of(blocks, rows.widths[0])
     # A custom family's own draws say whether it is discrete.
     steps = _steps(rows) * (isinstance(mixture.family, Elliptical) or rows.ends is not None)
@@ -105,7 +105,9 @@ def _steps(rows: Data) -> Float[np.ndarray, " p"]:
         return np.zeros(rows.widths[0]) if rows.rounding is None else rows.rounding
     is_exact = ~np.isnan(rows.x.T) & ~rows.is_interval
     counts = rows.weight * is_exact
-    return np.sqrt(12 * np.quantile(rows.jitter, 0.5, axis=1, weights=counts, method="inverted_cdf"))
+    return np.sqrt(
+        12 * np.quantile(rows.jitter, 0.5, axis=1, weights=counts, method="inverted_cdf")
+    )
 
 
 def _jitter(rows: Data, steps: Any) -> Any:
@@ -179,9 +181,7 @@ def _histogram(
     def on_host(replicates: range) -> list[Data]:
         return [rows.replace(weight=counts) for counts in arguments(replicates)[1]]
 
-    return Recipe(
-        form_of(rows), len(rows), _counted, arguments, on_host, entropy
-    )
+    return Recipe(form_of(rows), len(rows), _counted, arguments, on_host, entropy)
 
 
 def _counted(arguments: tuple[Data, Array], count: int) -> Data:

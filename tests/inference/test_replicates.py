@@ -9,12 +9,12 @@ from scipy import stats
 
 import jaxmix as jm
 from jaxmix.host.policy import Policy
-from jaxmix.host.screening import screen
-from jaxmix.search.plan import Plan
 from jaxmix.host.resident import batch_size
+from jaxmix.host.screening import screen
 from jaxmix.inference.matching import Matcher
 from jaxmix.inference.samplers import resampler, simulator
 from jaxmix.observations import Data
+from jaxmix.search.plan import Plan
 
 NORMAL = jm.Mixture(jm.Gaussian(), [1.0], loc=[10.0], scale=[2.0])
 

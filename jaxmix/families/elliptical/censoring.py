@@ -4,6 +4,7 @@ values follow from the gradient of the exact log-likelihood, so only that is wri
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
