@@ -155,7 +155,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
         )
         if np.array_equal(given, fitted, equal_nan=True):
             return float(best.log_likelihood), float(best.n)
-        return float(np.nansum(scores)), np.count_nonzero(~np.isnan(scores))
+        return float(np.nansum(scores)), float(np.count_nonzero(~np.isnan(scores)))
 
     def _checked(self, X: Any, reset: bool = False, **limits: Any) -> Float[np.ndarray, "n p"]:
         return validate_data(

@@ -13,7 +13,9 @@ from jaxmix.tracing import namespace
 _CROWDED = 0.25
 """A value with this share of the rows lies under a component about as narrow as a cell."""
 _BUSY = 25
-"""So many rows on one value reward a peak for overstating that cell."""
+"""So many rows on one value reward a density that overstates its cell, as a peaked one does, and
+any on an uneven grid.
+"""
 
 
 def with_cells(data: Data, tallies: list[Tally], policy: Policy) -> Data:
@@ -29,7 +31,7 @@ def with_cells(data: Data, tallies: list[Tally], policy: Policy) -> Data:
     data = data.replace(jitter=widths**2 / 12 * ~data.is_interval)
     if policy.has_floor:
         return data.replace(rounding=np.array([*map(small_gap, tallies)]))
-    if not _is_coarse(data, tallies, policy):
+    if not _is_coarse(data, tallies, grids, policy):
         return data
     if len(grids) == 1 and grids[0].step and policy.takes_intervals:
         return binned(data.replace(jitter=None, rounding=np.array([grids[0].step])))
@@ -45,10 +47,11 @@ def binned(data: Data) -> Data:
     )
 
 
-def _is_coarse(data: Data, tallies: list[Tally], policy: Policy) -> bool:
-    for tally in tallies:
+def _is_coarse(data: Data, tallies: list[Tally], grids: list[Grid], policy: Policy) -> bool:
+    for tally, grid in zip(tallies, grids, strict=True):
+        overstates = policy.is_peaked or not grid.step
         crowd = max(_CROWDED * tally.counts.sum(), BLOCK_RATIO)
-        if tally.counts.max(initial=0) >= (min(crowd, _BUSY) if policy.is_peaked else crowd):
+        if tally.counts.max(initial=0) >= (min(crowd, _BUSY) if overstates else crowd):
             return True
     return _is_within_cells(data)
 

@@ -67,18 +67,18 @@ def _inlying_range(tally: Tally, most: int) -> tuple[float, float]:
     highest = values[np.searchsorted(cumulative, cumulative[-1] - ranks)]
     width = highest[most] - lowest[most]
 
-    def edge(end: np.ndarray) -> float:
+    def edge(end: np.ndarray, other: np.ndarray, beyond: float) -> float:
         wide_gaps = np.flatnonzero(abs(np.diff(end[: most + 1])) > _OUTLIER_GAP * width)
         for last in wide_gaps[::-1] if width > 0 else ():
-            rest = np.r_[end[last + 1 :], (highest if end is lowest else lowest)[most:]]
+            rest = np.r_[end[last + 1 :], other[most:]]
             tail = np.sort(abs(rest - middle))[::-1][:_TAIL]
             tail = np.log(tail[tail > 0])
             jump = np.log(abs(end[last] - middle)) - tail[0]
             if jump > _TAIL_SURPRISE * (tail - tail[-1]).mean():
                 return end[last + 1]
-        return end[0]
+        return beyond
 
-    return edge(lowest), edge(highest)
+    return edge(lowest, highest, -np.inf), edge(highest, lowest, np.inf)
 
 
 def _is_gross(values: np.ndarray, tallies: list[Tally], most: int) -> Bool[np.ndarray, " n"]:

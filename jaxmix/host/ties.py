@@ -55,8 +55,9 @@ class Grid(NamedTuple):
 
     @staticmethod
     def of(tally: Tally) -> "Grid":
-        """On an uneven grid, a value that occurs c times reaches to the nearer side on which there
-        are √c more rows; mostly, to its nearer neighbour. An untied one is exact.
+        """On an uneven grid, the cell of a value that occurs c times is as wide as the way to c / 2
+        more rows, so that it is no denser than its surroundings; but beside a steep drop, no wider
+        than twice the way to √c. An untied value is exact.
         """
         if not _is_tied(tally):
             return Grid(tally.values[:1], np.zeros(1), 0.0)
@@ -67,12 +68,16 @@ class Grid(NamedTuple):
         places = (values - values[counts.argmax()]) / step
         if (abs(places - places.round()) < 0.01).mean() >= _ON_GRID:
             return Grid(values[:1], np.array([step]), float(step))
-        through, needed = np.cumsum(counts), np.floor(np.sqrt(counts))
-        above = np.searchsorted(through, through + needed).clip(max=len(values) - 1)
-        below = np.searchsorted(through, through - counts - needed, "right").clip(0)
-        reach = abs(values[[below, above]] - values)
-        widths = np.where(reach > 0, reach, np.inf).min(0)
-        return Grid(values, np.where((counts >= 2) & (widths < np.inf), widths, 0), 0.0)
+
+        def reach(rows: np.ndarray) -> np.ndarray:
+            through = np.cumsum(counts)
+            above = np.searchsorted(through, through + rows).clip(max=len(values) - 1)
+            below = np.searchsorted(through, through - counts - rows, "right")
+            distance = abs(values[[below, above]] - values)
+            return np.where(distance > 0, distance, np.inf).min(0)
+
+        widths = np.minimum(reach(counts / 2), 2 * reach(np.floor(np.sqrt(counts))))
+        return Grid(values, np.where(counts >= 2, widths, 0), 0.0)
 
     def widths_at(self, column: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
         """0 for a missing cell."""
@@ -89,8 +94,10 @@ def blocks(tally: Tally) -> Int[np.ndarray, " blocks"]:
     rank = 1 + int(np.clip(len(values) // 20, 2, 20))
     expected = np.full(len(values), np.partition(counts, -rank)[-rank])
     inner = np.flatnonzero(counts[1:-1] >= BLOCK_RATIO * expected[0]) + 1
-    first, last = (np.clip(inner + side * _NEIGHBOURS, 0, len(values) - 1) for side in (-1, 1))
     through = np.cumsum(counts)
+    # As many rows again on either side.
+    first, last = np.searchsorted(through, through[inner] + counts[inner] * np.c_[[-2, 1]])
+    first, last = np.minimum(first, inner - 1), np.minimum(last, len(values) - 1)
     density = (through[last] - through[first] - counts[inner]) / (values[last] - values[first])
     cell = np.minimum(values[inner] - values[inner - 1], values[inner + 1] - values[inner])
     expected[inner] = np.max(

@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxmix.compat import enable_x64
 from jaxmix.intervals import Intervals, as_ends, inside
+from jaxmix.mixture.pytree import MixtureTree
 from jaxmix.observations import Data, Names
 from jaxmix.tables import DataError, as_table
 from jaxmix.tracing import is_traced, namespace
