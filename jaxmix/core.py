@@ -262,6 +262,8 @@ def _search(plan: Plan, data: Data, missing: int | None) -> tuple[Search, Data, 
     form = Form(data.widths, p - 1 if missing is None else missing, p * (data.ends is not None))
     if (window := plan.window(p)) is not None:
         data = _truncated(data, jnp.asarray(window, dtype))
+        if form.missing:
+            form = form._replace(intervals=p)
     search = plan.search(form, default_backend(), (dtype, dtype), may_be_complete=missing is None)
     return search, data, plan.numbers(data.widths, dtype)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxmix.tracing import namespace
@@ -133,9 +134,14 @@ class Data:
         )
 
     def within(self, window: Any) -> "Data":
-        """Under this truncation, to which it cuts the intervals."""
-        ends = None if self.ends is None else self.ends.clip(*window[..., None])
-        return self.replace(truncation=window, ends=ends)
+        """Under this truncation. It cuts the intervals, and bounds the cells that are missing."""
+        xp, x, window = namespace(self), self.x.T, window[..., None]
+        is_bounded = xp.isnan(x) & ~xp.isnan(x).all(0) & xp.isfinite(window).any(0)
+        if self.ends is None and (len(x) == 1 or (xp is np and not is_bounded.any())):
+            return self.replace(truncation=window[..., 0])
+        ends = xp.where(is_bounded, window, (x if self.ends is None else self.ends).clip(*window))
+        x = xp.where(is_bounded, xp.nanmean(x, axis=1, keepdims=True), x.clip(*window))
+        return self.with_x(x.T).replace(truncation=window[..., 0], ends=ends)
 
     def take(self, rows: Any) -> "Data":
         return self.map_rows(lambda field: field[..., rows])

@@ -21,7 +21,9 @@ class Shares(NamedTuple):
 def window(data: Data) -> Data:
     """The same rows with the truncation as their interval; one of them, if they are all alike."""
     assert data.truncation is not None
-    rows = data if data.widths[1] else data.take(slice(1))
+    rows = data
+    if not any(data.widths[1:]):
+        rows = data.take(slice(1)).replace(weight=data.weight.sum(keepdims=True), used=None)
     is_whole = jnp.isinf(data.truncation).all(0)[:, None]
     ends = jnp.where(is_whole, jnp.nan, data.truncation[..., None] + jnp.zeros_like(rows.x.T))
     x = jnp.where(is_whole, jnp.nan, jnp.nan_to_num(rows.x.T)).T

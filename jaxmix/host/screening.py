@@ -116,14 +116,14 @@ def _read(
 
 def _merged(data: Data) -> Data:
     """The distinct rows and their weights, sorted along a direction that ignores the units. Rows
-    with as many intervals lie together.
+    with more intervals come first.
     """
     key, told = sort_key(data.values), data.values
     if data.ends is None:
         order = key.argsort()
     else:
         told = np.vstack([told, *data.ends])
-        order = np.lexsort([*told, key, data.is_interval.sum(0)])
+        order = np.lexsort([*told, key, -data.is_interval.sum(0)])
     told = told.take(order, axis=1)
     differs = (told[:, 1:] != told[:, :-1]) & ~(np.isnan(told[:, 1:]) & np.isnan(told[:, :-1]))
     first = np.flatnonzero(np.r_[True, differs.any(0)])

@@ -32,9 +32,14 @@ def sort_key(values: Any) -> Any:
 
 
 def in_order(data: Data, capacity: int) -> Data:
-    """The usable rows, sorted, and then padding, which repeats the last with a weight of 0."""
+    """The usable rows, sorted, those with more intervals first; and then padding, which repeats
+    the last with a weight of 0.
+    """
     is_usable, values = data.is_usable, jax.lax.stop_gradient(data.values)
-    order = jnp.argsort(jnp.where(is_usable, sort_key(values), np.inf), axis=-1)
+    keys = [jnp.where(is_usable, sort_key(values), np.inf)]
+    if data.ends is not None:
+        keys.append(-data.is_interval.sum(0) * is_usable)
+    order = jnp.lexsort(keys)
     places, used = np.arange(capacity, dtype=np.int32), is_usable.sum(-1, keepdims=True)
     rows = jnp.take_along_axis(order, jnp.minimum(places, jnp.maximum(used - 1, 0)), -1)
     return data.take(rows).replace(weight=jnp.where(places < used, data.counts[rows], 0))

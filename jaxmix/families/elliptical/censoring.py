@@ -4,11 +4,12 @@ values follow from the gradient of the exact log-likelihood, so only that is wri
 
 import dataclasses
 import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float
 
 from jaxmix import linalg
@@ -18,9 +19,10 @@ from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.model import Form, Pass
 from jaxmix.linalg import Matrices
 from jaxmix.observations import Data
-from jaxmix.tracing import any_in_batch
 from jaxmix_kernels import Components, Sums, einsum, gate_sums, log_joint, log_prior, split
 
+_TILE = 32
+"""A limit is a single row once equal rows are merged, so tiles are short."""
 _LEAST_LOG_WINDOW = -15.0
 """A component further outside the window moves as if it were only this far."""
 
@@ -54,60 +56,73 @@ class CensoredPass:
     root: Matrices
     visit: Pass
 
-    def run(self, data: Data) -> tuple[Sums, Float[Array, " k"]]:
-        """The sums, which count the rows that truncation hid; and the masses of those observed."""
-        return data.over_tiles(self._of_tile, self.visit.tile)
+    def with_intervals(self, of_exact: Sums, data: Data) -> Sums:
+        """The sums of the exact rows, and of the others. Those come first, the ones with the most
+        intervals foremost, so that a loop over tiles spends nothing on quadrature past them.
+        """
+        sides, most = data.is_interval.sum(0), self.form.intervals
+        kinds = {most: sides > 0}
+        if most > 1 and self.visit.tile is not None:
+            kinds = {most: sides > 1, 1: sides == 1}
+        for count, is_kind in kinds.items():
+            weight = data.weight * is_kind
+            used = jnp.where(weight > 0, jnp.arange(1, len(data) + 1), 0).max()
+            sums_of = functools.partial(self._sums, self.form.missing, count, False)
+            of_exact = _added(of_exact, data.replace(weight=weight, used=used), sums_of, self._tile)
+        return of_exact
 
-    def _of_tile(self, data: Data) -> tuple[Sums, Array]:
-        """Rows are sorted by their intervals, so most tiles need no quadrature."""
-        sums = functools.partial(self._sums, data)
-        if self.form.intervals < 2 or self.visit.tile is None:
-            return sums(self.form.intervals)
-        has_boxes = any_in_batch((data.is_interval.sum(0) > 1).any())
-        return lax.cond(has_boxes, lambda: sums(self.form.intervals), lambda: sums(1))
+    def with_hidden(self, observed: Sums, data: Data) -> Sums:
+        """Truncation divides each row's likelihood by the window's probability. In the sums, that
+        adds the rows which it is expected to have hidden.
+        """
+        sides, now = self.form.truncated, self.components
+        if now.gate is None:  # The weights then need Newton's step too.
+            score = observed.mass.sum(1) - data.weight.sum() * jnp.exp(now.log_weight)
+            observed = observed._replace(gate_score=score[:, None])
+        observed = observed._replace(gate_information=jnp.zeros((), now.shape.dtype))
+        sums_of = functools.partial(self._sums, self.form.widths[0] - sides, sides, True)
+        return _added(observed, truncation.window(data), sums_of, self._tile)
 
-    def _sums(self, data: Data, sides: int) -> tuple[Sums, Array]:
-        family, form, now, root = self.family, self.form, self.components, self.root
-        p, matrix = form.widths[0], linalg.matmul(root, root.mT)
-        log_weight = log_prior(now, data.points)
+    @property
+    def _tile(self) -> int | None:
+        return self.visit.tile and math.gcd(self.visit.tile, _TILE)
+
+    def _sums(self, missing: int, sides: int, is_window: bool, data: Data) -> Sums:
+        family, now, p = self.family, self.components, self.form.widths[0]
+        log_weight, matrix = log_prior(now, data.points), linalg.matmul(self.root, self.root.mT)
         averaging = None if data.jitter is None else self.visit.averaging
 
         def log_likelihood(coef: Array, matrix: Matrices, shape: Array) -> tuple[Array, tuple]:
             at = coef, linalg.cholesky((matrix + matrix.mT) / 2), shape
-            log_window = None
-            if form.truncated:
-                rest = p - form.truncated
-                log_window = log_densities(
-                    family, at, truncation.window(data), rest, form.truncated
-                )
-            own = log_densities(family, at, data, form.missing, sides, averaging)
-            found = truncation.shares(log_weight, own, log_window, data.weight)
-            return found.log_likelihood, (found, log_window)
+            own = log_densities(family, at, data, missing, sides, averaging)
+            found = truncation.shares(log_weight, own, None, data.weight)
+            return -found.log_likelihood if is_window else found.log_likelihood, (own, found)
 
-        (by_coef, by_matrix, by_shape), (found, log_window) = jax.grad(
+        (height, (own, found)), (by_coef, by_matrix, by_shape) = jax.value_and_grad(
             log_likelihood, (0, 1, 2), has_aux=True
         )(now.coef, matrix, now.shape)
-        hidden = jnp.zeros_like(found.share)
-        if log_window is not None:
-            hidden += data.weight * found.prior * jnp.expm1(-log_window.clip(_LEAST_LOG_WINDOW, 0))
-        count = (found.share + hidden).sum(1)
-        design = split(data.points, *now.coef.shape[1:])[1]
-        reweighted = found.share * self._factor(data, design) + hidden
-        sums = Sums(
-            found.log_likelihood,
+        design, g = split(data.points, *now.coef.shape[1:])[1], self.form.widths[2]
+        gate = gate_sums(found.share, found.prior, data.points, g)
+        if is_window:
+            share = reweighted = found.share * jnp.expm1(-own.clip(_LEAST_LOG_WINDOW, 0))
+            seen = jax.nn.softmax(log_weight + own, axis=0)
+            gate = gate_sums(found.share, seen, data.points, g) | {
+                "gate_score": -gate["gate_score"]
+            }
+        else:
+            share, reweighted = found.share, found.share * self._factor(data, design)
+        count, moved = share.sum(1), linalg.matmul(linalg.matmul(matrix, by_matrix), matrix)
+        _, slope = jax.jvp(lambda df: family.log_normaliser(df, p), (now.shape,), (count,))
+        return Sums(
+            height,
             count[:, None] * jax.nn.one_hot(0, now.log_peak.shape[1], dtype=count.dtype),
             einsum("kn,abn->kab", reweighted, design[:, None] * design),
             linalg.matmul(matrix, by_coef),
-            count[:, None, None] * matrix
-            + 2 * linalg.matmul(linalg.matmul(matrix, by_matrix), matrix),
-            found.entropy,
+            count[:, None, None] * matrix + 2 * moved,
+            found.entropy * (not is_window),
+            by_shape - slope,
+            **gate,
         )
-        if family.estimates_df:
-            _, slope = jax.jvp(lambda df: family.log_normaliser(df, p), (now.shape,), (count,))
-            sums = sums._replace(shape_score=by_shape - slope)
-        if form.truncated or now.gate is not None:
-            sums = sums._replace(**gate_sums(found.share, found.prior, data.points, form.widths[2]))
-        return sums, found.share.sum(1)
 
     def _factor(self, data: Data, design: Float[Array, "c n"]) -> Any:
         """The reweighting factor, which sets only the length of a step. Taken at an interval's
@@ -123,3 +138,9 @@ class CensoredPass:
         if data.jitter is not None:
             q += self.visit.averaging * data.jitter[0] * unit**2
         return self.family.profile(q, now.shape[:, None], 1).factor
+
+
+def _added(total: Sums, data: Data, sums_of: Callable[[Data], Sums], tile: int | None) -> Sums:
+    """In the fields that `total` has."""
+    more = data.over_tiles(sums_of, tile)
+    return Sums(*(a if a is None or b is None else a + b for a, b in zip(total, more, strict=True)))

@@ -196,14 +196,16 @@ class EllipticalModel(Model):
     def statistics(self, mixing: Mixing, free: Free, data: Data, under: Conditions) -> Statistics:
         visit, averaging = under.visit, None if data.jitter is None else under.visit.averaging
         components = self.components(free, visit.smoothing, averaging)._replace(**mixing._asdict())
-        if self.form.needs_cdf:
-            censored = CensoredPass(
-                self.family, self.form, components, self._unpack(free).root, visit
-            )
-            (sums, mass), medians = censored.run(data), None
-        else:
-            sums, medians = Passes(self.family, self.form, data, under).run(components)
-            mass = sums.mass.sum(1)
+        censored = CensoredPass(self.family, self.form, components, self._unpack(free).root, visit)
+        exact = data
+        if self.form.intervals:
+            exact = data.replace(weight=data.weight * ~data.is_interval.any(0))
+        sums, medians = Passes(self.family, self.form, exact, under).run(components)
+        if self.form.intervals:
+            sums = censored.with_intervals(sums, data)
+        mass = sums.mass.sum(1)
+        if self.form.truncated:
+            sums = censored.with_hidden(sums, data)
         # The same fields on every coreset.
         entropy = 0 * mass[0] if sums.entropy is None else sums.entropy
         sums = sums._replace(entropy=entropy, grain=0 * mass if sums.grain is None else sums.grain)

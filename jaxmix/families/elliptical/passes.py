@@ -29,7 +29,7 @@ class Passes:
         if sums.jitter is not None:
             added = self.under.visit.averaging * linalg.from_diagonal(sums.jitter)
             sums = sums._replace(scatter=sums.scatter + added)
-        if not self.family.has_cusp or sum(self.form.widths) > 1:
+        if not self.family.has_cusp or sum(self.form.widths) > 1 or self.form.needs_cdf:
             return sums, None
         if self.data.grain is not None:  # On nodes, the cusp is always smoothed.
             return sums, jnp.zeros_like(components.shape)
