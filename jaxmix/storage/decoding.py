@@ -10,11 +10,12 @@ import numpy as np
 
 from jaxmix.checks import require_choice
 from jaxmix.families import Family
+from jaxmix.host.findings import Block
 from jaxmix.mixture import Mixture
-from jaxmix.observations import Columns
+from jaxmix.observations import Columns, Truncation
 from jaxmix.results import Atom, Fit, Fits, Selection, Selections
 from jaxmix.results.table import FitTable
-from jaxmix.storage import layout
+from jaxmix.storage import layout, migration
 from jaxmix.storage.vocabulary import CRITERIA, FAMILIES, MOMENTS, ROLES, Kind, Record, Saved
 
 Rows = list[dict[int, Fit]]
@@ -33,6 +34,7 @@ def blaming(path: object, advice: str) -> Iterator[None]:
 def document(written: Record) -> Saved:
     require_choice("kind", kind := written.get("kind"), layout.KINDS)
     record: Any = msgspec.convert(written, layout.KINDS[written["kind"]])
+    migration.upgrade(record, written["version"])
     if kind == "mixture":
         return mixture(built(record["family"], FAMILIES), record["mixture"])
     if kind == "fit":
@@ -84,18 +86,18 @@ def _size(rows: Rows) -> int:
     mixtures = [fit.mixture for row in rows for fit in row.values() if fit.mixture is not None]
     if len({each.widths for each in mixtures}) > 1:
         raise ValueError("the fits differ in their columns")
-    return sum(value[0].size for value in mixtures[0].parameters.values()) if mixtures else 1
+    return sum(value[0].size for value in mixtures[0].components.values()) if mixtures else 1
 
 
 def mixture(family: Family, record: Record) -> Mixture:
-    given = {name: np.array(value, float) for name, value in record.items() if name != "names"}
+    given = {name: np.array(record[name], float) for name in record.keys() - {"names", "atoms"}}
     # The constructor would spread a few numbers into matrices, which may be vast.
     shape = np.shape(given.get("loc", ()))
     if len(shape) == 2 and np.shape(given.get("scale_matrix", ())) != (*shape, shape[1]):
         raise ValueError("loc does not match scale_matrix")
     names = [record["names"][role] for role in ROLES]
     columns = Columns(*(None if each is None else tuple(each) for each in names))
-    found = Mixture(family, **given, names=columns)
+    found = Mixture(family, **given, atoms=[*map(_atom, record.get("atoms", ()))], names=columns)
     if any(each and len(each) != width for each, width in zip(names, found.widths, strict=True)):
         raise ValueError("the column names do not match the parameters")
     return found
@@ -111,12 +113,21 @@ def _fit(family: Family, record: Record) -> Fit:
         name: math.nan if record[name] is None else record[name]
         for name in ("log_likelihood", "entropy")
     }
-    on_bounds = record.get("on_bounds", {})  # Version 1 has none.
+    if fitted is not None and record["atoms"]:
+        raise ValueError("a fit has atoms outside its mixture")
+    blocks, truncation = tuple(map(_block, record["blocks"])), _truncation(record["truncation"])
+    if fitted is not None and any(block.column >= fitted.p for block in blocks):
+        raise ValueError("a block lies beyond the mixture's columns")
+    if fitted is not None and truncation and len(truncation[0]) != fitted.p:
+        raise ValueError("the truncation does not match the mixture's columns")
     converted: Record = {
         "mixture": fitted,
-        "atoms": tuple(map(_atom, record["atoms"])),
+        "atoms": tuple(map(_atom, record["atoms"])) if fitted is None else fitted.atoms,
         "outliers": tuple(record["outliers"]),
-        "on_bounds": {name: tuple(held) for name, held in on_bounds.items()},
+        "on_bounds": {name: tuple(held) for name, held in record["on_bounds"].items()},
+        "blocks": blocks,
+        "averaged": record["averaged"],
+        "truncation": truncation,
     }
     return Fit(family, **record | numbers | converted)
 
@@ -124,6 +135,27 @@ def _fit(family: Family, record: Record) -> Fit:
 def _atom(record: Record) -> Atom:
     value = np.array(record["value"], float)
     return Atom(value if value.ndim else value.item(), record["weight"])
+
+
+def _block(record: Record) -> Block:
+    low, high = _ends(record["low"], record["high"])
+    return Block(record["column"], record["value"], low, high, record["rows"])
+
+
+def _truncation(record: Record | None) -> Truncation | None:
+    if record is None:
+        return None
+    if not 0 < len(record["low"]) == len(record["high"]):
+        raise ValueError("the truncation needs a low and a high end for each column")
+    low, high = zip(*map(_ends, record["low"], record["high"]), strict=True)
+    return low, high
+
+
+def _ends(low: float | None, high: float | None) -> tuple[float, float]:
+    low, high = -math.inf if low is None else low, math.inf if high is None else high
+    if not low < high:
+        raise ValueError(f"the low end {low} is not below the high end {high}")
+    return low, high
 
 
 def _keys(record: Record) -> tuple[Hashable, ...] | None:

@@ -1,7 +1,7 @@
 """From objects to the records of the newest format version."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxmix.criteria import Criterion
 from jaxmix.families import Family
+from jaxmix.host.findings import Block
 from jaxmix.mixture import Mixture
-from jaxmix.results import Fit, Fits, Selection, Selections
+from jaxmix.results import Atom, Fit, Fits, Selection, Selections
 from jaxmix.storage import layout
 from jaxmix.storage.vocabulary import CRITERIA, FAMILIES, MOMENTS, ROLES, Kind, Record, Saved
 
@@ -61,7 +62,7 @@ def _family(family: Family) -> Record:
     if (record := described(family, FAMILIES)) is None:
         raise TypeError(
             f"Cannot save {type(family).__name__} components: a family of your own is code, and a "
-            "model file holds none. Store the arrays of mixture.parameters, say with np.savez."
+            "model file holds none. Store the arrays of mixture.components, say with np.savez."
         )
     return record
 
@@ -85,8 +86,13 @@ def described(value: Any, kinds: Mapping[str, Kind]) -> Record | None:
 
 
 def _mixture(mixture: Mixture) -> Record:
-    parameters = {name: np.asarray(value).tolist() for name, value in mixture.parameters.items()}
+    parameters = {name: np.asarray(value).tolist() for name, value in mixture.components.items()}
+    parameters |= {"atoms": _atoms(mixture.atoms)} if mixture.atoms else {}
     return parameters | {"names": {role: getattr(mixture.names, role) for role in ROLES}}
+
+
+def _atoms(atoms: Sequence[Atom]) -> list[Record]:
+    return [{"value": np.asarray(at).tolist(), "weight": float(weight)} for at, weight in atoms]
 
 
 def _candidates(selection: Selection) -> list[list[Record]]:
@@ -104,15 +110,24 @@ def _fit(fit: Fit) -> Record:
         "reason": fit.reason,
         "n_iter": int(fit.n_iter),
         "n": float(fit.n),
-        "atoms": [
-            {"value": np.asarray(atom.value).tolist(), "weight": float(atom.weight)}
-            for atom in fit.atoms
-        ],
+        "atoms": _atoms(fit.atoms) if fit.mixture is None else [],
         "outliers": list(fit.outliers),
         "n_dropped": int(fit.n_dropped),
         "rounding": float(fit.rounding),
         "on_bounds": dict(fit.on_bounds),
+        "blocks": [_block(block) for block in fit.blocks],
+        "averaged": bool(fit.averaged),
+        "truncation": None if fit.truncation is None else _truncation(*fit.truncation),
     }
+
+
+def _block(block: Block) -> Record:
+    numbers = {name: _finite(value) for name, value in block._asdict().items()}
+    return numbers | {"column": int(block.column)}
+
+
+def _truncation(low: Sequence[float], high: Sequence[float]) -> Record:
+    return {"low": [*map(_finite, low)], "high": [*map(_finite, high)]}
 
 
 def _finite(value: float) -> float | None:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, NotRequired, TypedDict
 from msgspec import Meta
 
 from jaxmix.checks import NonNegative, Share
+from jaxmix.mixture.atoms import MAX_ATOMS
 from jaxmix.results import Status
 from jaxmix.search.plan import MAX_K
 
@@ -12,6 +13,8 @@ MAX_NUMBERS = 2**28
 
 Order = Annotated[int, Meta(ge=1, le=MAX_K)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
+End = float | None
+"""None is an open end, since JSON has no infinity."""
 Named = dict[str, Any]
 """A family or a criterion, whose own constructor checks its settings."""
 
@@ -22,6 +25,14 @@ class Names(TypedDict):
     concomitants: list[str] | None
 
 
+class Atom(TypedDict):
+    value: float | list[float]
+    weight: Share
+
+
+Atoms = Annotated[list[Atom], Meta(max_length=MAX_ATOMS)]
+
+
 class Mixture(TypedDict):
     weights: list[float]
     loc: NotRequired[list[float | list[float]]]
@@ -30,12 +41,21 @@ class Mixture(TypedDict):
     scale_matrix: NotRequired[list[list[list[float]]]]
     df: NotRequired[list[float]]
     gate: NotRequired[list[list[float]]]
+    atoms: NotRequired[Atoms]
     names: Names
 
 
-class Atom(TypedDict):
-    value: float | list[float]
-    weight: Share
+class Block(TypedDict):
+    column: Count
+    value: float
+    low: End
+    high: End
+    rows: NonNegative
+
+
+class Truncation(TypedDict):
+    low: list[End]
+    high: list[End]
 
 
 class Fit(TypedDict):
@@ -48,11 +68,15 @@ class Fit(TypedDict):
     reason: str | None
     n_iter: Count
     n: NonNegative
-    atoms: list[Atom]
+    atoms: Atoms
+    """From version 3, a fit has them here only if it has no mixture."""
     outliers: list[Count]
     n_dropped: Count
     rounding: NonNegative
     on_bounds: NotRequired[dict[str, list[Count]]]
+    blocks: NotRequired[list[Block]]
+    averaged: NotRequired[bool]
+    truncation: NotRequired[Truncation | None]
 
 
 class OfMixture(TypedDict):

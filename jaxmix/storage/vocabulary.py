@@ -8,7 +8,7 @@ from jaxmix.mixture import Mixture
 from jaxmix.results import Fit, Fits, Selection, Selections
 
 FORMAT = "jaxmix"
-VERSION = 2
+VERSION = 3
 
 Saved = Mixture | Fit | Selection | Fits | Selections
 Record = dict[str, Any]

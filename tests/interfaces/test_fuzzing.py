@@ -27,7 +27,7 @@ from jaxmix.studies.manifest import Manifest
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 TESTS = Path(__file__).parents[1]
-SAVED = [json.loads(path.read_text()) for path in sorted(TESTS.glob("interfaces/version-1/*"))]
+SAVED = [json.loads(path.read_text()) for path in sorted(TESTS.glob("interfaces/version-*/*"))]
 STUDIES = [tomllib.loads(path.read_text()) for path in sorted(TESTS.glob("../examples/*.toml"))]
 STUDIES.append(
     tomllib.loads("""

@@ -16,6 +16,7 @@ from jaxmix.storage import layout, vocabulary
 
 # Written by the first release. Never edit or regenerate these: add a folder for a new version.
 VERSION_1 = Path(__file__).with_name("version-1")
+VERSION_3 = VERSION_1.with_name("version-3") / "fit.json"
 
 
 @pytest.fixture
@@ -37,6 +38,7 @@ def assert_same_mixture(loaded, original):
     [
         jm.Mixture(jm.Laplace(), [0.1, 0.9], [1e9 + 1 / 3, 1e9], [1e-7, 2]),
         jm.Mixture(jm.StudentT(5, "diagonal"), [1], [[0, 1]], [[1, 2]]),
+        jm.Mixture(jm.Gaussian(), [1], [[0, 1]], [1], atoms=[([0.1, 2], 1 / 3), ([0, 0], 0.1)]),
         jm.Mixture(jm.StudentT(), [0.5, 0.5], coef=np.eye(2), scale=1, df=[3, 9], gate=np.eye(2)),
     ],
 )
@@ -94,10 +96,9 @@ def test_a_loaded_batch_refuses_a_criterion_that_could_choose_a_pruned_order(aga
         loaded.choose(jm.AIC(a=0.01))
 
 
-def test_version_2_holds_the_bounds_that_a_fit_ends_on(again, waiting, tmp_path):
+def test_a_file_holds_the_bounds_that_a_fit_ends_on(again, waiting):
     fit = dataclasses.replace(waiting.best, on_bounds={"scale": (0, 1)})
     assert again(fit).on_bounds == {"scale": (0, 1)}
-    assert json.loads((tmp_path / "model.json").read_text())["version"] == 2
 
 
 def test_a_batch_past_the_limit_is_neither_saved_nor_loaded(many, tmp_path, monkeypatch):
@@ -189,7 +190,13 @@ def test_every_version_opens_whole(old, tmp_path):
 
     def assert_holds(new, old):
         if isinstance(old, dict):
-            for name in old.keys() - {"version"}:
+            # What atoms move has tests of its own, below.
+            moved = (
+                {"atoms", "n", "log_likelihood", "n_parameters"}
+                if "n" in old and old["atoms"]
+                else set()
+            )
+            for name in old.keys() - {"version"} - moved:
                 assert_holds(new[name], old[name])
         elif isinstance(old, list):
             for pair in zip(new, old, strict=True):
@@ -201,6 +208,64 @@ def test_every_version_opens_whole(old, tmp_path):
     assert type(loaded).__name__.lower() == old.stem
     jm.save(new := tmp_path / "new.json", loaded)
     assert_holds(json.loads(new.read_text()), json.loads(old.read_text()))
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "others"),
+    [("version-1/selections", {(6,): 15}, 200), ("version-2/fit", {(0, 3): 12, (2, 2): 8}, 80)],
+)
+def test_atoms_move_into_an_old_files_mixture(name, rows, others):
+    """Both data sets also had an outlier, which the old weights counted."""
+    path = VERSION_1.parent / f"{name}.json"
+    loaded, written = jm.load(path), []
+    json.loads(path.read_text(), object_hook=lambda each: written.append(each) or each)
+    old = [each for each in written if each.get("atoms")]
+    fits = [loaded] if isinstance(loaded, jm.Fit) else [f for s in loaded for f in s.fits.values()]
+    counts = np.array([*rows.values(), others])
+    for fit, was in zip([fit for fit in fits if fit.atoms], old, strict=True):
+        assert (fit.n, fit.n_parameters) == (counts.sum(), was["n_parameters"] + len(rows))
+        gain = counts @ np.log(counts / counts.sum())
+        assert fit.log_likelihood == pytest.approx(was["log_likelihood"] + gain, abs=1e-9)
+        chances = np.exp(fit.mixture.log_prob(np.array(list(rows))))
+        assert chances == pytest.approx(counts[:-1] / counts.sum())
+    if isinstance(loaded, jm.Selections):
+        np.testing.assert_array_equal(loaded.scores, [each.scores for each in loaded])
+
+
+def test_an_old_fit_without_a_mixture_keeps_its_atoms(again):
+    loaded = jm.load(VERSION_1.with_name("version-2") / "fits.json")
+    for fit in loaded["few"], again(loaded)["few"]:
+        assert (fit.mixture, fit.n, fit.atoms) == (None, 40, ((0, pytest.approx(15 / 40)),))
+
+
+def test_version_3_means_what_it_meant(again, tmp_path):
+    fit = jm.load(VERSION_3)
+    for each in fit, again(fit):
+        assert each.blocks == ((0, -1, -np.inf, -1, 30), (1, 0.25, -np.inf, np.inf, 12))
+        assert (each.averaged, each.truncation) == (True, ((-np.inf, -3), (4, np.inf)))
+        assert each.mixture.log_prob([0, 3]) == pytest.approx(np.log(0.2))
+    assert (tmp_path / "model.json").read_text() == VERSION_3.read_text()
+    assert "Infinity" not in VERSION_3.read_text()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"column": 1', '"column": 2', "block lies beyond"),
+        ('"low": null, "high": -1.0', '"low": 0, "high": -1.0', "not below"),
+        ("[null, -3.0]", "[null]", "a low and a high end for each"),
+        ('[null, -3.0], "high": [4.0, null]', '[null], "high": [4]', "truncation does not match"),
+        ('"value": [0.0, 3.0]', '"value": 0', "atoms needs a value of 2"),
+        ('"atoms": []', '"atoms": [{"value": 0, "weight": 0.1}]', "atoms outside its mixture"),
+        ('"atoms": [{', '"atoms": [' + '{"value": 0, "weight": 0}, ' * 1000 + "{", "<= 1000"),
+        ('"averaged": true, ', "", "lacks 'averaged'"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_bad_findings_are_named(tmp_path, old, new, message):
+    (tmp_path / "bad.json").write_text(VERSION_3.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=rf"bad\.json is damaged.*{message}"):
+        jm.load(tmp_path / "bad.json")
 
 
 def test_version_2_means_what_it_meant():
