@@ -9,6 +9,7 @@ from jaxmix.checks import require_finite
 from jaxmix.observations import Data
 from jaxmix.tracing import is_traced, namespace
 
+MAX_ATOMS = 1000
 TOLERANCE = 1e-5
 """How far weights may miss their total, as float32 and printed ones do."""
 
@@ -22,6 +23,8 @@ class Atom(NamedTuple):
 
 def checked(atoms: Sequence[Atom], p: int) -> tuple[Atom, ...]:
     """Atoms of arrays, in their stored form, and checked as far as they are concrete."""
+    if len(atoms) > MAX_ATOMS:
+        raise ValueError(f"There are {len(atoms):,} atoms, and the limit is {MAX_ATOMS:,}.")
     for value, weight in atoms:
         if value.ndim > 1 or value.size != p or weight.ndim:
             raise ValueError(

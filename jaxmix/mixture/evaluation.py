@@ -99,7 +99,7 @@ def rowwise(function: Callable[..., Any], mixture: MixtureTree, data: Data, **st
     compiled = _compiled(function, **static)
     if is_traced(mixture) or namespace(data) is jnp:
         return compiled(*as_jax(mixture, data))
-    n, size, cells = len(data), _SMALLEST_BLOCK, mixture.k * data.widths[0]
+    n, size, cells = len(data), _SMALLEST_BLOCK, (mixture.k + len(mixture.atoms)) * data.widths[0]
     while size < n and 4 * size * cells <= _BLOCK_CELLS:
         size *= 8
 

@@ -1,19 +1,22 @@
 """Pictures of the components over the data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from scipy import special
 
 from jaxmix.families import Elliptical
 from jaxmix.mixture import Mixture
+from jaxmix.mixture.atoms import Atom, remainder
 from jaxmix.plots import style
+from jaxmix.plots.histograms import histogram
+from jaxmix.plots.margins import Margin
 from jaxmix.plots.scene import Model, Scene
+from jaxmix.results.rows import ends_of
 
 MOST_PAIRED = 5
 
@@ -27,42 +30,41 @@ def density(
     ax: Axes | None = None,
     **given: Any,
 ) -> Axes:
-    """The mixture's density and its weighted components, over a histogram of one column."""
+    """The mixture's density and its weighted components, over a histogram of one column.
+
+    An atom is a stem, whose share of the axes' height is its weight.
+    """
     scene = Scene.of(model, x, **given)
     mixture, column = scene.mixture, scene.position(column)
     if scene.rows.covariates is not None:
         raise ValueError("A regression has no one density; use plots.regression.")
     ax = style.axes_or_new(ax)
-    is_seen = ~np.isnan(scene.rows.x[:, column])
-    values = np.asarray(scene.rows.x[is_seen, column])
-    _, edges, _ = ax.hist(
-        values,
-        _edges(values).tolist() if bins is None else bins,
-        weights=scene.weight[is_seen],
-        density=True,
-        color=style.DATA,
-    )
     if mixture.widths[2]:  # Over all the rows, the weights are at their average.
         parameters = {name: value for name, value in mixture.parameters.items() if name != "gate"}
         mixture = Mixture(mixture.family, **parameters)
-    if isinstance(mixture.family, Elliptical):
-        mixture = mixture if mixture.p == 1 else mixture.marginal(column)
+    is_elliptical = isinstance(mixture.family, Elliptical)
+    has_margin = is_elliptical or mixture.p == 1
+    margin = Margin.of(mixture, column, scene.truncation) if has_margin else None
+    edges = histogram(ax, scene, column, bins, margin)
+    if is_elliptical:
+        own = mixture if mixture.p == 1 else mixture.marginal(column)
         # Points around each component, so that a narrow one is not stepped over.
-        close = mixture.loc + mixture.scale * np.linspace(-4, 4, 41)[:, None]
+        close = own.loc + own.scale * np.linspace(-4, 4, 41)[:, None]
         grid = np.union1d(np.linspace(edges[0], edges[-1], 400), close.clip(edges[0], edges[-1]))
     else:  # Another family may live on the whole numbers, so stay where the data is.
         grid = np.unique(scene.points.rows.x)
-    if mixture.p == 1:
-        total = np.exp(mixture.log_prob(grid[:, None]))
-        for j, share in enumerate(mixture.predict_proba(grid[:, None]).T):
-            ax.fill_between(grid, total * share, color=style.colour(j), alpha=0.35, linewidth=0)
-            ax.plot(grid, total * share, color=style.colour(j), label=_name(mixture, j))
-        ax.plot(grid, total, color=style.INK, linewidth=1, label="mixture")
-    for atom in scene.atoms:
+    if margin is not None:
+        grid = np.unique(grid.clip(*margin.ends))
+        heights = remainder(mixture.atoms) * margin.densities(grid)
+        for j, height in enumerate(heights.T):
+            ax.fill_between(grid, height, color=style.colour(j), alpha=0.35, linewidth=0)
+            ax.plot(grid, height, color=style.colour(j), label=_name(mixture, j))
+        ax.plot(grid, np.nansum(heights, 1), color=style.INK, linewidth=1, label="mixture")
+    for atom, looks in _atoms(mixture):
+        # A probability has no height as a density, so the whole axis stands for 1.
         place = np.ravel(atom.value)[column]
-        ax.axvline(
-            place, ymax=0.7, color=style.INK, linestyle=":", label=f"atom ({atom.weight:.0%})"
-        )
+        ax.axvline(place, ymax=atom.weight, marker="D", markevery=[1], linewidth=2, **looks)
+    _mark_truncation(ax.axvline, scene, column)
     if scene.mixture.p == 1:
         style.legend(ax)
     return style.label(ax, scene.names()[column], "density", scene.title)
@@ -86,7 +88,7 @@ def ellipses(
         )
     pair = [scene.position(column) for column in columns]
     ax = style.axes_or_new(ax)
-    _scatter(ax, scene.points, *np.asarray(scene.points.rows.x)[:, pair].T)
+    _scatter(ax, scene.points, *np.asarray(scene.points.rows.x)[:, pair].T, pair)
     if isinstance(mixture.family, Elliptical):
         plane, angles = mixture.marginal(pair), np.linspace(0, 2 * math.pi, 120)
         circle = np.array([np.cos(angles), np.sin(angles)])
@@ -97,8 +99,10 @@ def ellipses(
                 square = 2 * special.fdtri(2, plane.df[j], level)
             outline = plane.loc[j][:, None] + math.sqrt(square) * root @ circle
             ax.plot(*outline, color=style.colour(j), label=_name(mixture, j))
-    for atom in scene.atoms:
-        ax.scatter(*atom.value[pair], marker="x", color=style.INK)
+    for atom, looks in _atoms(mixture):
+        ax.scatter(*atom.value[pair], 30 + 300 * atom.weight, marker="D", **looks)
+    for line, column in zip((ax.axvline, ax.axhline), pair, strict=True):
+        _mark_truncation(line, scene, column)
     return style.label(ax, scene.names()[pair[0]], scene.names()[pair[1]], scene.title)
 
 
@@ -156,8 +160,11 @@ def regression(
     is_held = np.arange(len(names)) != shown
     means = np.average(covariates, 0, points.weight) * is_held
     shift = (slopes[points.labels] * (covariates * is_held - means)).sum(1)
-    _scatter(ax, points, covariates[:, shown], points.rows.x[:, 0] - shift)
+    _scatter(ax, points, covariates[:, shown], points.rows.x[:, 0] - shift, [0])
     ends = np.array([covariates[:, shown].min(), covariates[:, shown].max()])
+    for atom, looks in _atoms(mixture):
+        ax.plot(ends, [atom.value] * 2, linestyle=":", linewidth=2, **looks)
+    _mark_truncation(ax.axhline, scene, 0)
     limits = ax.get_ylim()
     for j, scale in enumerate(mixture.scale):
         line = mixture.coef[j, 0] + slopes[j] @ means + slopes[j, shown] * ends
@@ -171,22 +178,24 @@ def regression(
 
 
 def _name(mixture: Mixture, component: int) -> str:
-    return f"{component} ({mixture.weights[component]:.0%})"
+    return f"{component} ({remainder(mixture.atoms) * mixture.weights[component]:.0%})"
 
 
-def _scatter(ax: Axes, points: Scene, across: Any, up: Any) -> None:
-    """A point's area is its weight."""
-    palette = to_rgba_array([style.colour(j) for j in range(points.mixture.k)])
+def _atoms(mixture: Mixture) -> Iterator[tuple[Atom, dict[str, Any]]]:
+    for label, atom in enumerate(mixture.atoms, mixture.k):
+        yield atom, {"color": style.colour(label), "label": f"atom {label} ({atom.weight:.0%})"}
+
+
+def _mark_truncation(line: Callable[..., Any], scene: Scene, column: int) -> None:
+    for ends in scene.truncation or ():
+        if math.isfinite(ends[column]):
+            line(ends[column], color=style.INK, linestyle="--", linewidth=0.8)
+
+
+def _scatter(ax: Axes, points: Scene, across: Any, up: Any, columns: Sequence[int]) -> None:
+    """A point's area is its weight. One that only stands for an interval is hollow."""
+    colours = to_rgba_array([style.colour(j) for j in range(points.mixture.k)])[points.labels]
     area = np.clip(3000 / len(up), 3, 12) * points.weight / points.weight.mean()
-    ax.scatter(across, up, area, palette[points.labels], alpha=0.7, linewidths=0)
-
-
-def _edges(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " bins"]:
-    """On rounded data, every bin holds the same number of steps, or the bars would be ragged."""
-    distinct = np.unique(values)
-    step = np.diff(distinct).min() if len(distinct) > 1 else 1.0
-    width = np.ptp(distinct) / np.clip(1.3 * math.sqrt(len(values)), 10, 80)
-    width = step * max(round(width / step), 1)
-    return (
-        distinct[0] - step / 2 + width * np.arange(np.ceil((np.ptp(distinct) + step) / width) + 1)
-    )
+    is_interval = np.less(*ends_of(points.rows)[:, columns]).any(0)
+    faces = np.where(is_interval[:, None], 1, colours)
+    ax.scatter(across, up, area, faces, edgecolors=colours, linewidths=is_interval * 0.6, alpha=0.7)

@@ -11,8 +11,9 @@ from jaxtyping import Float, Int
 from jaxmix.host.screening import described
 from jaxmix.mixture import Mixture
 from jaxmix.mixture.evaluation import as_rows
-from jaxmix.observations import Data
-from jaxmix.results import Atom, Fit, Selection
+from jaxmix.observations import Data, Truncation
+from jaxmix.results import Fit, Selection
+from jaxmix.results.rows import reread, responses
 
 Model = Fit | Selection | Mixture
 
@@ -21,11 +22,11 @@ _MOST_POINTS = 5_000
 
 @dataclasses.dataclass(frozen=True)
 class Scene:
-    """Its rows are those that the mixture describes: no atoms, outliers or empty rows."""
+    """Its rows are the components', as the fit read them: no atoms, outliers or empty rows."""
 
     mixture: Mixture
     rows: Data
-    atoms: tuple[Atom, ...] = ()
+    truncation: Truncation | None = None
     n_outliers: int = 0
 
     @staticmethod
@@ -39,7 +40,6 @@ class Scene:
         mixture = model.mixture if isinstance(model, Fit) else model
         if mixture is None:
             raise ValueError(f"There is no fit to plot. {fit and fit.reason}")
-        atoms = fit.atoms if fit else ()
         outliers: tuple[int, ...]
         if x is not None:
             data, outliers = jax.tree.map(np.asarray, as_rows(mixture, x, **given)), ()
@@ -50,10 +50,13 @@ class Scene:
                 "A Mixture or a saved result holds no data to draw. Pass the data too, as in "
                 "result.plot(x) or plots.density(mixture, x)."
             )
-        keep = described(data, atoms, outliers)
+        data = reread(data, fit) if fit else data
+        keep = described(data, mixture.atoms, outliers)
         if not keep.any():
-            raise ValueError("There are no rows to plot: every one is missing or set aside.")
-        return Scene(mixture, data.take(keep), atoms, len(outliers))
+            raise ValueError(
+                "There are no rows to plot: every one is missing, an atom or an outlier."
+            )
+        return Scene(mixture, data.take(keep), fit.truncation if fit else None, len(outliers))
 
     @property
     def weight(self) -> Float[np.ndarray, " n"]:
@@ -69,7 +72,7 @@ class Scene:
 
     @functools.cached_property
     def posterior(self) -> Float[np.ndarray, "n k"]:
-        return self.mixture.predict_proba(self.rows.x, **self.rows.given)
+        return self.mixture.without_atoms().predict_proba(responses(self.rows), **self.rows.given)
 
     @property
     def labels(self) -> Int[np.ndarray, " n"]:
@@ -77,9 +80,12 @@ class Scene:
 
     @property
     def title(self) -> str:
-        counts = {"atom": len(self.atoms), "outlier": self.n_outliers}
-        aside = ", ".join(f"{n} {what}{'s' * (n > 1)}" for what, n in counts.items() if n)
-        return f"{self.mixture.family!r}, k = {self.mixture.k}{aside and f'; {aside} set aside'}"
+        title = f"{self.mixture.family!r}, k = {self.mixture.k}"
+        if atoms := len(self.mixture.atoms):
+            title += f" and {atoms} atom{'s' * (atoms > 1)}"
+        if self.n_outliers:
+            title += f"; {self.n_outliers} outlier{'s' * (self.n_outliers > 1)} set aside"
+        return title + "; truncated" * bool(self.truncation)
 
     def names(self, role: str = "response") -> list[str]:
         """What to call each column on an axis."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxmix.results import notes
 from jaxmix.search.solution import Status
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def of_fit(fit: "Fit") -> Sections:
         f"{fit.family!r}, k = {fit.k}: log-likelihood {fit.log_likelihood:.3f}, "
         f"{fit.n_parameters} parameters, n = {fit.n:,.10g}, {fit.status}"
     )
-    return [heading, _formatted(components(fit.mixture)), *_remarks(fit)]
+    return [heading, _formatted(components(fit.mixture)), *notes.of_fit(fit)]
 
 
 def of_selection(selection: "Selection") -> Sections:
@@ -78,7 +79,7 @@ def of_selection(selection: "Selection") -> Sections:
         table,
         "Components",
         _formatted(components(best.mixture)),
-        *_remarks(best),
+        *notes.of_fit(best),
         *remarks,
     ]
 
@@ -106,7 +107,7 @@ def of_fits(many: "Fits") -> Sections:
 
 
 def of_all_components(many: "Selections", key: str) -> Sections:
-    """Every chosen component of every data set."""
+    """Every chosen component of every data set, and the notes on its rows."""
     found = [
         {key: name} | row
         for name, selection in many.items()
@@ -114,7 +115,9 @@ def of_all_components(many: "Selections", key: str) -> Sections:
         for row in rows(_formatted(components(mixture)))
     ]
     headings = dict.fromkeys(itertools.chain(*found))
-    return ["Components", {name: [row.get(name, "") for row in found] for name in headings}]
+    table = {name: [row.get(name, "") for row in found] for name in headings}
+    remarks = [f"{name}: {note}" for name, one in many.items() for note in notes.of_rows(one.best)]
+    return ["Components", table, *remarks]
 
 
 def outline(result: "Fit | Selection") -> dict[str, Any]:
@@ -173,27 +176,6 @@ def components(mixture: "Mixture") -> dict[str, Any]:
     return table
 
 
-def _remarks(fit: "Fit") -> list[str]:
-    remarks = [f"{fit.status}: {fit.reason}"] if fit.reason else []
-    remarks += [
-        f"On a bound or a floor: {name} of component {', '.join(map(str, held))}."
-        for name, held in fit.on_bounds.items()
-    ]
-    remarks += [
-        f"Atom at {np.asarray(atom.value).tolist()} with weight {atom.weight:.4g}: exact ties, "
-        "set aside and not counted in k."
-        for atom in fit.atoms
-    ]
-    if fit.outliers:
-        rows = ", ".join(map(str, fit.outliers))
-        remarks.append(f"Gross outliers set aside: row {rows} (counting from 0).")
-    if fit.n_dropped:
-        remarks.append(f"Rows left out for missing values: {fit.n_dropped:,}.")
-    if fit.rounding:
-        remarks.append(f"Rounded data: the likelihood is of intervals {fit.rounding:.6g} wide.")
-    return remarks
-
-
 def _first(many: Any, most: int, key: str) -> Sections:
     """A row for each of the first data sets."""
     fits = [getattr(one, "best", one) for one in itertools.islice(many, most)]
@@ -204,14 +186,15 @@ def _first(many: Any, most: int, key: str) -> Sections:
         "n": [f"{fit.n:,.10g}" for fit in fits],
         "log_likelihood": [_fixed(fit.log_likelihood, 3) for fit in fits],
         "status": [fit.status.value for fit in fits],
-        "atoms": [len(fit.atoms) or "" for fit in fits],
-        "outliers": [len(fit.outliers) or "" for fit in fits],
     }
+    findings = "atoms", "outliers", "blocks"
+    table |= {name: [len(getattr(fit, name)) or "" for fit in fits] for name in findings}
     table = {name: cells for name, cells in table.items() if name == key or any(cells)}
     if len(many.tables) == 1:
         table.pop("family", None)
     more = [f"... and {len(many) - most:,} more: see .to_frame()."] if len(many) > most else []
-    return [table, *more] if fits else []
+    remarks = [notes.OF_BATCH] if table.keys() & findings else []
+    return [table, *more, *remarks] if fits else []
 
 
 def _failures(many: Any, failed: np.ndarray) -> Sections:
