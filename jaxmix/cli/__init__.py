@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from jaxmix.cli import predict, select, study
+from jaxmix.cli import options, predict, select, study
 from jaxmix.cli.cache import keep_compiled_programs
 from jaxmix.cli.output import tell
 
@@ -18,7 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # As files are read, whatever the locale.
-    arguments = _parser().parse_args(argv)
+    arguments = _parser().parse_args(
+        options.with_minus_signs(sys.argv[1:] if argv is None else argv)
+    )
     try:
         keep_compiled_programs()
         code = arguments.run(arguments) or 0
@@ -30,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except (ValueError, TypeError, OSError) as error:
-        tell(f"error: {error}")
+        tell(options.in_flags(f"error: {error}"))
         return _BAD_INPUT
     return code
 

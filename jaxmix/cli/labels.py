@@ -11,27 +11,32 @@ from jaxtyping import Int
 
 from jaxmix.cli.reading import Table
 from jaxmix.mixture import Mixture
+from jaxmix.mixture.evaluation import as_rows
+from jaxmix.results import Fit
+from jaxmix.results.rows import reread, responses
 from jaxmix.storage.atomic import replacing
 from jaxmix.storage.sheets import write_text
 
 ENDINGS = (".csv", ".tsv", ".parquet", ".npy")
 
 
-def predictions(
-    mixture: Mixture, x: pd.DataFrame | None, atoms: Iterable[Any] = (), **given: pd.DataFrame
-) -> pd.DataFrame:
+def mixture_of(model: Mixture | Fit) -> Any:
+    """None if there is no fit."""
+    return model.mixture if isinstance(model, Fit) else model
+
+
+def predictions(model: Mixture | Fit, x: Any = None, **given: pd.DataFrame) -> pd.DataFrame:
     """A row for each of the data's. Without `x`, a regression can give only its mean."""
+    mixture = mixture_of(model)
     columns: dict[str, Any] = {}
     if x is not None:
-        posterior = mixture.predict_proba(x, **given)
-        is_atom = np.zeros(len(x), bool)
-        for atom in atoms:
-            is_atom |= (x.to_numpy() == atom.value).all(1)
-        posterior[is_atom] = np.nan
+        rows = as_rows(mixture, x, **given)
+        rows = reread(rows, model) if isinstance(model, Fit) else rows
+        posterior = mixture.predict_proba(responses(rows), **given)
         probability = posterior.max(1)
         columns["component"] = np.where(np.isnan(probability), np.nan, posterior.argmax(1))
         columns["probability"] = probability
-        if is_atom.any():
+        if (is_atom := columns["component"] >= mixture.k).any():
             columns["set_aside"] = np.where(is_atom, "atom", None)  # type: ignore[call-overload]
     if "covariates" in given:
         columns["mean"] = mixture.mean(**given)

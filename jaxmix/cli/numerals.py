@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jaxmix.storage.sheets import as_text
 
@@ -19,7 +19,9 @@ _CURRENCY = "[A-Za-z]{0,2}[$¢£¤¥\u20a0-\u20c0]"
 PLAIN = rf"{_SIGN}(?:(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+){_EXPONENT}|inf|infinity)"
 _GROUPED = rf"{_SIGN}[0-9]{{1,3}}(?:[.,{_GAPS}][0-9]{{2,3}})*[.,{_GAPS}][0-9]{{3}}(?:[.,][0-9]+)?"
 _AMOUNT = rf"(?:{PLAIN}|{_GROUPED})[{_GAPS}]?%?"
-_CENSORED = rf"[<>≤≥]=? *{_AMOUNT}"
+_BELOW, _ABOVE = (f"[{signs}]=?[ \u00a0\u202f]*" for signs in ("<≤⩽", ">≥⩾"))
+_SIDE = f"(?:{_BELOW}|{_ABOVE})"
+_CENSORED = f"{_SIDE}{_AMOUNT}"
 _MONEY = rf"[(−-]?(?:{_CURRENCY}[{_GAPS}]*{_AMOUNT}|{_AMOUNT}{_CURRENCY})\)?"
 NUMERAL = f"{_AMOUNT}|{_CENSORED}|{_MONEY}"
 _MISSING = frozenset(["", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
@@ -56,7 +58,8 @@ class Notation:
         """With a decimal comma, if these cells can mean nothing else. 1,500 alone can."""
         if self.decimal or self.thousands == ",":
             return self
-        plain = [cell for cell in cells if re.fullmatch(f"{PLAIN} ?%?", cell.lower())]
+        limits = (re.sub(f"^{_SIDE}", "", cell) for cell in cells)
+        plain = [cell for cell in limits if re.fullmatch(f"{PLAIN} ?%?", cell.lower())]
         commas = [cell for cell in plain if "," in cell]
         is_comma = len(commas) > sum("." in cell for cell in plain) and not all(
             re.fullmatch(rf"{_SIGN}[1-9][0-9]{{0,2}},[0-9]{{3}} ?%?", cell) for cell in commas
@@ -64,7 +67,9 @@ class Notation:
         return dataclasses.replace(self, decimal="," if is_comma or self.thousands == "." else ".")
 
     def numbers(self, column: pd.Series) -> Float[np.ndarray, " rows"]:
-        """NaN where a cell is missing. Any other cell that is no number is an error."""
+        """NaN where a cell is missing, and the limit where it is censored: see `sides`. Any other
+        cell that is no number is an error.
+        """
         if column.dtype.kind in "fiub":
             values = column.to_numpy(float, na_value=np.nan)
         else:
@@ -77,6 +82,13 @@ class Notation:
             numeric = numeric.astype(np.float32)
         return np.where(np.isin(values, numeric), np.nan, values)
 
+    def sides(self, column: pd.Series) -> Int[np.ndarray, " rows"]:
+        """Of a column of numbers: −1 for a cell such as <1.8, 1 for >20, and otherwise 0."""
+        if column.dtype.kind in "fiub":
+            return np.zeros(len(column), int)
+        text = pc.utf8_trim_whitespace(pa.array(as_text(column)))
+        return _matches(text, f"{_ABOVE}.*").astype(int) - _matches(text, f"{_BELOW}.*")
+
     def _parsed(self, column: pd.Series) -> Float[np.ndarray, " rows"]:
         text, decimal = pa.array(as_text(column)), self.decimal or "."
         if decimal == ".":
@@ -84,6 +96,7 @@ class Notation:
                 return _floats(text)  # A clean column needs no patterns, which are slower.
         written = text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
         is_missing = np.asarray(pc.is_in(text, pa.array(self.missing, text.type)))
+        text = pc.replace_substring_regex(text, f"^{_SIDE}", "")
         if mark := self.thousands:
             groups = rf"{_SIGN}[0-9]{{1,3}}(?:\Q{mark}\E[0-9]{{3}})+(?:[.,][0-9]*)? ?%?"
             text = pc.if_else(_matches(text, groups), pc.replace_substring(text, mark, ""), text)
@@ -121,16 +134,14 @@ def _complaint(
     if (is_money := _matches(text, _MONEY)).sum() > half:
         message = f"{found(is_money.argmax())}. To fit it, remove the currency signs."
         return NotNumbers(message, "amounts of money")
-    is_censored = _matches(text, _CENSORED) & is_other
-    is_amount = _matches(text, _AMOUNT) & is_other
-    if (is_number | is_censored | is_amount).sum() < half:
+    is_amount = _matches(text, f"{_AMOUNT}|{_CENSORED}") & is_other
+    if (is_number | is_amount).sum() < half:
         message = f"{found(first)}, which is not a number. Choose a column of numbers."
         return NotNumbers(message, "text")
-    if is_censored[first]:
+    if _matches(text, f"{_SIDE}.*")[first] and not is_amount[first]:
         return ValueError(
-            f"{found(first)}: a censored value, known only to lie beyond a limit. jaxmix cannot "
-            f"fit those, and the column has {is_censored.sum():,}. Put numbers in their place, or "
-            "choose other --columns."
+            f"{found(first)}: a censored value with no number for its limit. Write the limit, as "
+            "in <1.8, or choose other --columns."
         )
     if is_amount[first] and _matches(text, ".*%")[is_other].any() and is_number.any():
         return ValueError(f"{found(first)}. Write all of its cells with a % sign, or none.")

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import re
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -91,6 +92,33 @@ def criterion(choice: Choice, alpha: str | None) -> Any:
     if alpha is not None and not issubclass(kind, Penalised):
         raise ValueError(f"--alpha does not apply to {choice.name}; leave it out.")
     return kind(*choice.numbers, **({} if alpha is None else {"alpha": alpha}))
+
+
+def ends(text: str) -> float | list[float | None] | None:
+    """An argparse type: one end of --truncation, or a list with an end for each column."""
+    try:
+        each = [
+            None if part.strip().lower() == "none" else float(part.replace("−", "-"))
+            for part in text.split(",")
+        ]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a number, none, or a list of those with commas"
+        ) from None
+    return each if each[1:] else each[0]
+
+
+def with_minus_signs(argv: Sequence[str]) -> list[str]:
+    """argparse takes -inf, -1e3 and -1,0 for options, but not once their hyphen is a minus sign."""
+    return [
+        re.sub(r"(?i)^-(?=[0-9.]|inf)", "−", word) if "--truncation" in argv[:i][-2:] else word
+        for i, word in enumerate(argv)
+    ]
+
+
+def in_flags(text: str) -> str:
+    """A message for Python's users, with the command line's options in place of its keywords."""
+    return re.sub(r"\b(prune|set_aside)=False", lambda m: f"--no-{m[1].replace('_', '-')}", text)
 
 
 def add_file(parser: argparse.ArgumentParser) -> None:

@@ -2,25 +2,20 @@
 
 import argparse
 import itertools
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxmix import storage
-from jaxmix.cli import doubts, labels, reading
+from jaxmix.cli import labels, reading
 from jaxmix.cli.groups import groups
 from jaxmix.cli.measurements import measurements
 from jaxmix.cli.output import check_ending, check_targets, listed, tell
+from jaxmix.cli.roles import Roles, checked, some_rows
 from jaxmix.mixture import Mixture
-from jaxmix.results import Atom, Fit, Fits, Selection, Selections
+from jaxmix.results import Fit, Fits, Selection, Selections
 
 _ROLES = ("x", "covariates", "concomitants")
-
-
-class _Model(NamedTuple):
-    mixture: Mixture
-    atoms: tuple[Atom, ...] = ()
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -38,31 +33,21 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         rows, results = {"": np.arange(len(table.cells))}, {"": saved}
 
-    models = {key: model for key, result in results.items() if (model := _model(result))}
+    best = {key: one.best if isinstance(one, Selection) else one for key, one in results.items()}
+    models = {key: one for key, one in best.items() if labels.mixture_of(one) is not None}
     if not models:
         raise ValueError(f"{arguments.model} has no fitted mixture for any row of the file.")
     if unknown := [key for key in rows if key not in models]:
         tell(f"Left unlabelled, as the model has no fit for them: {listed(unknown)}.")
-    roles = _roles(table, next(iter(models.values())).mixture, arguments)
-    for frame in roles.values():
-        doubts.check_missing_codes(frame, may_stop=False)
+    roles = _roles(table, labels.mixture_of(next(iter(models.values()))), arguments)
     parts = []
-    for key, (mixture, atoms) in models.items():
-        given: dict[str, Any] = {role: frame.iloc[rows[key]] for role, frame in roles.items()}
-        parts.append((rows[key], labels.predictions(mixture, given.pop("x", None), atoms, **given)))
+    for key, model in models.items():
+        given = {role: some_rows(frame, rows[key]) for role, frame in roles.items()}
+        parts.append((rows[key], labels.predictions(model, **given)))
     labels.write(arguments.labels, table, parts)
 
 
-def _model(result: Mixture | Fit | Selection) -> _Model | None:
-    if isinstance(result, Mixture):
-        return _Model(result)
-    fit = result.best if isinstance(result, Selection) else result
-    return None if fit.mixture is None else _Model(fit.mixture, fit.atoms)
-
-
-def _roles(
-    table: reading.Table, mixture: Mixture, arguments: argparse.Namespace
-) -> dict[str, pd.DataFrame]:
+def _roles(table: reading.Table, mixture: Mixture, arguments: argparse.Namespace) -> Roles:
     """The file's numbers, under the model's own names."""
     described = list(zip(_ROLES, mixture.widths, mixture.names, strict=True))
     if arguments.columns:
@@ -82,9 +67,9 @@ def _roles(
             f"The model takes {needed} column(s), not {listed(found)}. "
             "Name them in its order with --columns."
         )
-    columns = map(table.numbers, found)
-    return {
-        role: pd.DataFrame(np.column_stack(list(itertools.islice(columns, width))), columns=names)
-        for role, width, names in described
-        if width
-    }
+    roles, columns = {}, iter(found)
+    for role, width, names in described:
+        if own := list(itertools.islice(columns, width)):
+            frame = pd.DataFrame(np.column_stack([*map(table.numbers, own)]), columns=names)
+            roles[role] = checked(table, role, frame, own, may_stop=False)
+    return roles

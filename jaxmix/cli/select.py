@@ -55,6 +55,19 @@ def add_parser(commands: Any) -> None:
         action="store_true",
         help="let every order converge, even those that the criterion cannot choose",
     )
+    add(
+        "--no-set-aside",
+        action="store_true",
+        help="look for no atoms, limits or outliers: the components fit every row as it stands",
+    )
+    add(
+        "--truncation",
+        metavar=("LOW", "HIGH"),
+        nargs=2,
+        type=options.ends,
+        help="no row could be seen outside these; each is a number, none, or one for each column, "
+        "as in 0,none",
+    )
     add("--seed", metavar="N", type=int, default=0, help="default: 0")
 
     add = parser.add_argument_group("output").add_argument

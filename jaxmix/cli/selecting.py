@@ -11,15 +11,13 @@ import numpy as np
 import pandas as pd
 
 import jaxmix as jm
-from jaxmix.cli import doubts, labels, options, reading, summary
+from jaxmix.cli import labels, options, reading, summary
 from jaxmix.cli.groups import Groups, groups
 from jaxmix.cli.measurements import measurements, sort_columns
 from jaxmix.cli.output import check_ending, check_targets, tell
+from jaxmix.cli.roles import Roles, checked, some_rows
 from jaxmix.results import Selection, Selections, display
 from jaxmix.storage.atomic import replacing
-
-Roles = dict[str, pd.DataFrame]
-"""Numbers under the keyword that `select` takes them by."""
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -28,9 +26,14 @@ def run(arguments: argparse.Namespace) -> None:
     check_ending("--labels", arguments.labels, labels.ENDINGS)
     check_ending("--plot", arguments.plot, (".png", ".svg", ".pdf", ".jpg"))
     table = reading.read(arguments, if_wide=lambda corner: _check_width(corner, arguments))
-    roles = _roles(table, arguments)
+    frames = _frames(table, arguments)
+    columns = {role: list(frame) for role, frame in frames.items()}
+    roles = {
+        role: checked(table, role, frame, columns[role], may_stop=not arguments.missing)
+        for role, frame in frames.items()
+    }
     by = groups(table, table.find(arguments.by)) if arguments.by else None
-    result = _select(roles, by, arguments)
+    result = _select(roles, len(columns["x"]), by, arguments)
 
     if arguments.save:
         jm.save(arguments.save, result)
@@ -42,7 +45,6 @@ def run(arguments: argparse.Namespace) -> None:
         labels.write(arguments.labels, table, labelled)
     if arguments.plot:
         _plot(result, arguments.plot)
-    columns = {role: list(frame) for role, frame in roles.items()}
     if arguments.json:
         print(json.dumps(summary.as_json(result, columns), indent=2, allow_nan=False))
     else:
@@ -60,7 +62,7 @@ def _check_width(corner: reading.Table, arguments: argparse.Namespace) -> None:
     sort_columns(corner, taken, "--covariates" if arguments.response else "--columns")
 
 
-def _roles(table: reading.Table, arguments: argparse.Namespace) -> Roles:
+def _frames(table: reading.Table, arguments: argparse.Namespace) -> dict[str, pd.DataFrame]:
     def one(name: str | None) -> list[str]:
         return [table.find(name)] if name else []
 
@@ -81,29 +83,30 @@ def _roles(table: reading.Table, arguments: argparse.Namespace) -> Roles:
     if main not in roles:
         free = names["concomitants"] if arguments.response else []
         roles[main] = measurements(table, set(taken) - set(free), option, bool(arguments.weights))
-    for role in (role for role in roles if role != "sample_weight"):
-        doubts.check_missing_codes(roles[role], may_stop=not arguments.missing)
     if missing := roles["x"].isna().to_numpy().sum():
         tell(f"Cells that count as missing: {missing:,}.")
     return roles
 
 
 def _select(
-    roles: Roles, by: Groups | None, arguments: argparse.Namespace
+    roles: Roles, p: int, by: Groups | None, arguments: argparse.Namespace
 ) -> Selection | Selections:
     kinds = arguments.family or [[options.Choice("gaussian")]]
     structures = arguments.covariance or [[options.Choice("full")]]
     settings: dict[str, Any] = {
-        "family": options.families(kinds, structures, roles["x"].shape[1]),
+        "family": options.families(kinds, structures, p),
         "criterion": options.criterion(arguments.criterion, arguments.alpha),
         **{name: getattr(arguments, name) for name in ("min_k", "max_k", "starts", "seed")},
         "prune": False if arguments.no_prune else None,
+        "set_aside": not arguments.no_set_aside,
+        "truncation": arguments.truncation and tuple(arguments.truncation),
         "progress": sys.stderr.isatty(),
     }
     if by is None:
         return jm.select(**roles, **settings)
     split: dict[str, Any] = {
-        role: {key: frame.iloc[rows] for key, rows in by.items()} for role, frame in roles.items()
+        role: {key: some_rows(frame, rows) for key, rows in by.items()}
+        for role, frame in roles.items()
     }
     many = jm.select_many(split.pop("x"), **split, **settings)
     if not many.k.any():
@@ -113,12 +116,13 @@ def _select(
 
 
 def _take(roles: Roles, rows: np.ndarray) -> Roles:
-    return {role: frame.iloc[rows] for role, frame in roles.items() if role != "sample_weight"}
+    return {
+        role: some_rows(frame, rows) for role, frame in roles.items() if role != "sample_weight"
+    }
 
 
 def _labels(selection: Selection, roles: Roles) -> pd.DataFrame:
-    assert selection.best.mixture is not None
-    part = labels.predictions(selection.best.mixture, atoms=selection.atoms, **roles)
+    part = labels.predictions(selection.best, **roles)
     if outliers := list(selection.outliers):
         part.loc[outliers, ["component", "probability"]] = np.nan
         part.loc[outliers, "set_aside"] = "outlier"

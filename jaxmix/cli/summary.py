@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmix.cli.options import in_flags
 from jaxmix.results import Selection, Selections, display
 
 ColumnsByRole = Mapping[str, list[str]]
@@ -17,12 +18,11 @@ def as_sections(result: Selection | Selections, columns: ColumnsByRole) -> displ
         f"{role.capitalize()}: {', '.join(names)}" for role, names in _headed(columns).items()
     ]
     if isinstance(result, Selection):
-        return heading + [
-            each.replace("prune=False", "--no-prune") if isinstance(each, str) else each
-            for each in display.of_selection(result)
-        ]
-    each_group = display.of_selections(result, most=len(result), key="group")
-    return heading + each_group + display.of_all_components(result, key="group")
+        sections = display.of_selection(result)
+    else:
+        sections = display.of_selections(result, most=len(result), key="group")
+        sections += display.of_all_components(result, key="group")
+    return heading + [in_flags(each) if isinstance(each, str) else each for each in sections]
 
 
 def as_json(result: Selection | Selections, columns: ColumnsByRole) -> dict[str, Any]:
@@ -51,17 +51,22 @@ def _selection(selection: Selection) -> dict[str, Any]:
             "status": best.status.value,
             "reason": best.reason,
             "at_max_k": selection.at_max_k,
-            "parameters": None if best.mixture is None else best.mixture.parameters,
-            "atoms": [atom._asdict() for atom in best.atoms],
+            "parameters": None if best.mixture is None else best.mixture.components,
+            "atoms": [atom._asdict() | {"label": j} for j, atom in enumerate(best.atoms, best.k)],
             "outliers": best.outliers,
             "n_dropped": best.n_dropped,
+            "blocks": [block._asdict() for block in best.blocks],
+            "rounding": best.rounding,
+            "averaged": best.averaged,
+            "truncation": best.truncation
+            and dict(zip(("low", "high"), best.truncation, strict=True)),
             "orders": display.rows(display.orders(selection)),
         }
     )
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no NaN or infinity, so an order without a fit gets nulls."""
+    """JSON has no NaN or infinity, so an order without a fit and an open end get nulls."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):

@@ -113,12 +113,12 @@ def test_labels(cli, faithful, name):
     assert os.listdir() == [name]
 
 
-def test_atoms_and_outliers_belong_to_no_component(cli, odd_data):
+def test_an_atom_has_its_own_label_and_an_outlier_none(cli, odd_data):
     np.save("odd.npy", odd_data)
     assert cli("select odd.npy --max-k 3 --labels out.csv").code == 0
     labelled = pd.read_csv("out.csv")
     assert labelled["set_aside"].fillna("").tolist() == [""] * 200 + ["atom"] * 15 + ["outlier", ""]
-    assert labelled["component"].fillna(-1).tolist() == [0] * 200 + [-1] * 17
+    assert labelled["component"].fillna(-1).tolist() == [0] * 200 + [1] * 15 + [-1] * 2
 
 
 def test_text_stays_text_and_no_column_is_replaced(cli):

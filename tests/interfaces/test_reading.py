@@ -75,8 +75,11 @@ REFUSED = {
     ),
     "only money": ("a\n$1.50\n$2.25\n", r"'a' \(amounts of money\)"),
     "some percentages": ("a\n0.5\n20%\n0.25\n", "'20%' in row 3.*% sign"),
-    "censored": (CLEAN.replace("-0.1", "<1.8"), "'<1.8' in row 3: a censored"),
-    "mostly censored": ("a,b\n2.5,1.5\n< 2,2.5\n< 2,3\n< 2,4\n", "'< 2' in row 3: a censored"),
+    "no limit": (CLEAN.replace("-0.1", "<LOD"), "'<LOD' in row 3: a censored.*Write the limit"),
+    "a limit with unclear marks": (
+        "a;b\n<1,500;1\n2.5;7\n3.5;2\n",
+        "'<1,500' in row 2.*--thousands",
+    ),
     "bad first cell": ("a\n#DIV/0!\n1.5\n2.5\n", "'a' has '#DIV/0!' in row 2"),
     "bad first cell by a label": (",a\nx,ND\ny,1.5\nz,2.5\n", "'a' has 'ND' in row 2"),
     "long row": (CLEAN.replace("y", "y,z"), "Row 3 has 4 cell"),
