@@ -88,7 +88,8 @@ def ellipses(
         )
     pair = [scene.position(column) for column in columns]
     ax = style.axes_or_new(ax)
-    _scatter(ax, scene.points, *np.asarray(scene.points.rows.x)[:, pair].T, pair)
+    across, up = np.asarray(scene.points.rows.x)[:, pair].T
+    _scatter(ax, scene.points, across, up, pair)
     if isinstance(mixture.family, Elliptical):
         plane, angles = mixture.marginal(pair), np.linspace(0, 2 * math.pi, 120)
         circle = np.array([np.cos(angles), np.sin(angles)])
@@ -100,7 +101,8 @@ def ellipses(
             outline = plane.loc[j][:, None] + math.sqrt(square) * root @ circle
             ax.plot(*outline, color=style.colour(j), label=_name(mixture, j))
     for atom, looks in _atoms(mixture):
-        ax.scatter(*atom.value[pair], 30 + 300 * atom.weight, marker="D", **looks)
+        across, up = atom.value[pair]
+        ax.scatter(across, up, 30 + 300 * atom.weight, marker="D", **looks)
     for line, column in zip((ax.axvline, ax.axhline), pair, strict=True):
         _mark_truncation(line, scene, column)
     return style.label(ax, scene.names()[pair[0]], scene.names()[pair[1]], scene.title)
