@@ -40,7 +40,8 @@ def histogram(ax: Axes, scene: Scene, column: int, bins: Any, margin: Margin | N
         below = [weight[is_interval] @ ((u - first) / width).clip(0, 1) for u in margin.cdf(edges)]
         layout |= {"facecolor": "none", "edgecolor": style.DATA, "hatch": "///"}
         spread = np.diff(below) / np.diff(edges)
-        ax.bar(edges[:-1], spread, bottom=heights, label="intervals", **layout)
+        for bar in ax.bar(edges[:-1], spread, bottom=heights, label="intervals", **layout):
+            bar.sticky_edges.y.clear()  # Or the axis would end at the top of the bar below.
     return edges
 
 

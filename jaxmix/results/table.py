@@ -117,8 +117,8 @@ def _fits(
     fits, parameters = {}, found.mixture.parameters
     findings, model = fitted.findings.get(index, Findings()), plan.model(fitted.widths)
     atoms = jax.tree.map(np.float64, findings.atoms)
-    ends = (np.broadcast_to(end, fitted.widths[0]).tolist() for end in plan.truncation or ())
-    truncation: Any = tuple(map(tuple, ends)) or None
+    window = plan.window(fitted.widths[0])
+    truncation: Any = None if window is None else tuple(map(tuple, window.tolist()))
     for i, k in enumerate(plan.orders.tolist()):
         status, mixture, on_bounds = _STATUSES[found.status[index, i]], None, {}
         if source is not None and np.isfinite(found.log_likelihood[index, i]):

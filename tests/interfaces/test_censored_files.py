@@ -12,6 +12,7 @@ from scipy import optimize, stats
 import jaxmix as jm
 from jaxmix.cli import roles
 from jaxmix.cli.measurements import measurements
+from jaxmix.host.findings import Block
 
 INF = np.inf
 LOW, HIGH = [-INF, 2.5, 20.5, -INF, 3.5, np.nan], [1.8, 2.5, INF, -0.5, INF, np.nan]
@@ -63,6 +64,17 @@ def test_predict_labels_censored_rows_and_atoms(cli):
     assert out["x"].tolist() == ["<0.5", ">3", "0", "1.5"]
     assert out["component"].tolist() == [2, 1, 2, 0]
     assert out["probability"][:3].tolist() == pytest.approx([below, above, 1])
+
+
+def test_predict_reads_ties_as_the_fit_did(cli):
+    mixture = jm.Mixture(jm.Gaussian(), [0.5, 0.5], [1, 4], [1, 1])
+    numbers = 0.0, 0.0, 5, jm.Status.CONVERGED, 1, 100.0
+    limit = {"blocks": (Block(0, 3, 3, INF, 40),), "truncation": ((-INF,), (5,))}
+    jm.save("model.json", jm.Fit(mixture.family, 2, mixture, *numbers, **limit))
+    Path("new.csv").write_text("x\n3.0\n>3\n3.0\n")
+    out = pd.read_csv(io.StringIO(cli("predict model.json new.csv --columns x").out))
+    chances = stats.norm([1, 4]).cdf(5) - stats.norm([1, 4]).cdf(3)
+    assert out["probability"].tolist() == pytest.approx([chances[1] / chances.sum()] * 3)
 
 
 def maximum(log_likelihood):

@@ -46,6 +46,16 @@ def test_a_fit_with_atoms_is_the_closed_form_maximum_of_all_its_rows(inflated):
         assert each.log_likelihood == pytest.approx(each.mixture.log_prob(x).sum(), abs=1e-3)
 
 
+@pytest.mark.slow
+def test_the_likelihood_is_that_of_all_rows_but_the_outliers():
+    """A row with a missing cell is on the atom that its other cell matches, as in the marginal."""
+    x = np.random.default_rng(0).normal(3, 1, (200, 2))
+    x = np.r_[x, np.zeros((40, 2)), [[0, np.nan], [2.5, np.nan], [1e5, 3]]]
+    fit = jm.select(x, max_k=2).best
+    assert (fit.n, fit.outliers, fit.atoms[0].weight) == (242, (242,), pytest.approx(41 / 242))
+    assert fit.log_likelihood == pytest.approx(fit.mixture.log_prob(x[:-1]).sum(), abs=1e-3)
+
+
 def test_a_batch_and_its_members_agree_under_every_criterion(inflated, tmp_path):
     many = jm.select_many(inflated, max_k=3)
     assert many.to_frame()[["n", "n_parameters"]].to_numpy().tolist() == [
