@@ -56,6 +56,15 @@ def test_the_likelihood_is_that_of_all_rows_but_the_outliers():
     assert fit.log_likelihood == pytest.approx(fit.mixture.log_prob(x[:-1]).sum(), abs=1e-3)
 
 
+@pytest.mark.slow
+def test_a_mixture_with_atoms_is_a_start(inflated):
+    x = inflated[1]
+    init = jm.Mixture(jm.Gaussian(), [0.5, 0.5], [4, 6], [1, 1], atoms=[(0, 0.5)])
+    fit = jm.fit(x, 2, init=init)
+    assert fit.atoms == ((0, 40 / 210),)
+    assert fit.log_likelihood == jm.fit(x, 2, init=init.without_atoms()).log_likelihood
+
+
 def test_a_batch_and_its_members_agree_under_every_criterion(inflated, tmp_path):
     many = jm.select_many(inflated, max_k=3)
     assert many.to_frame()[["n", "n_parameters"]].to_numpy().tolist() == [
