@@ -30,6 +30,7 @@ def fit_of(mixture, **findings):
     return jm.Fit(mixture.family, mixture.k, mixture, *numbers, mixture.atoms, **findings)
 
 
+@pytest.mark.slow
 def test_a_fit_with_atoms_is_the_closed_form_maximum_of_all_its_rows(inflated):
     x = inflated[2]
     result = jm.select(x, max_k=3, criterion=jm.BIC())
@@ -65,6 +66,7 @@ def test_a_mixture_with_atoms_is_a_start(inflated):
     assert fit.log_likelihood == jm.fit(x, 2, init=init.without_atoms()).log_likelihood
 
 
+@pytest.mark.slow
 def test_a_batch_and_its_members_agree_under_every_criterion(inflated, tmp_path):
     many = jm.select_many(inflated, max_k=3)
     assert many.to_frame()[["n", "n_parameters"]].to_numpy().tolist() == [
