@@ -158,7 +158,7 @@ def log_likelihood(
     given = evaluation.as_rows(mixture, x, **tables)
     mixture, data = _weighted(mixture, given, sample_weight)
     data = usable(data)
-    terms = densities.log_prob(mixture, data, evaluation.most_missing(given))
+    terms = densities.log_prob(mixture, data, **evaluation.inexact_cells(given))
     return jnp.where(data.weight > 0, data.weight * terms, 0).sum()
 
 
@@ -171,6 +171,7 @@ def penalised_objective(
     _, data = _weighted(mixture, evaluation.as_rows(mixture, x, **tables), None)
     n = data.is_usable.sum(dtype=data.values.dtype)
     [dim] = Plan(mixture.family, EM(), mixture.k, mixture.k).n_parameters(mixture.widths).tolist()
+    dim += len(mixture.atoms)
     return criterion.penalty(mixture.k, dim, n) - log_likelihood(mixture, x, **tables) / n
 
 
@@ -286,6 +287,8 @@ def _weighted(mixture: Mixture, data: Data, weight: ArrayLike | None) -> tuple[M
 def _from(
     mixture: Mixture, x: Any, bounds: Bounds | None, weight: Any, tables: dict[str, Any]
 ) -> tuple[Search, Data, Options]:
+    if mixture.atoms:
+        raise ValueError("Give mixture.without_atoms(), and a weight of 0 to the rows on atoms.")
     given = evaluation.as_rows(mixture, x, **tables)
     mixture, data = _weighted(mixture, given, weight)
     k, bounds = mixture.k, bounds or Bounds()

@@ -17,7 +17,8 @@ from jaxmix.observations import Data
 from jaxmix.tables import DataError
 from jaxmix.tracing import is_traced
 
-_RESERVED = {"family", "weights", "coef", "gate", "scale_matrix", "covariance", "names", "x", "key"}
+_RESERVED = {"family", "weights", "coef", "gate", "scale_matrix", "covariance", "atoms"}
+_RESERVED |= {"components", "names", "x", "key"}
 
 
 class CustomFamily(Family):

@@ -10,7 +10,7 @@ from jaxmix.host import ties
 from jaxmix.host.findings import Block
 from jaxmix.host.policy import Policy
 from jaxmix.host.ties import BLOCK_RATIO, Tally
-from jaxmix.mixture.pytree import Atom
+from jaxmix.mixture.atoms import Atom, matches
 from jaxmix.observations import Data
 from jaxmix.tracing import namespace
 
@@ -28,9 +28,14 @@ def find(
     """The atoms, the rows that are in none, and the blocks among those rows."""
     blocks, keep = _blocks(tallies, policy), np.ones(len(data), bool)
     atoms = _atoms(data, [block for block in blocks if not _is_censored(block)])
-    for atom in atoms:
-        keep &= (data.x != atom.value).any(1)
     if atoms:
+        # A row with missing cells is an atom's if its other cells are, as in `log_prob`.
+        is_possible, is_on = matches(atoms, data)
+        rows = np.bincount(is_possible.argmax(0), data.counts * is_on) / data.counts.sum()
+        atoms, keep = (
+            tuple(map(Atom, (atom.value for atom in atoms), rows.tolist())),
+            np.asarray(~is_on),
+        )
         blocks = _blocks(Tally.of_columns(data.take(keep)), policy)
     # A sparse table's zeros are its values, and one column's cell cannot be missing.
     cells = sum(tally.counts.sum() for tally in tallies)

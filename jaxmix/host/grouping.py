@@ -10,7 +10,7 @@ import numpy as np
 from jaxmix.families.model import Form
 from jaxmix.host import devices
 from jaxmix.host.devices import Placement
-from jaxmix.host.fitted import Fitted
+from jaxmix.host.fitted import Fitted, with_atoms
 from jaxmix.host.policy import Policy
 from jaxmix.host.screening import screen_all
 from jaxmix.observations import Data
@@ -44,7 +44,7 @@ def screened(
             fitted.reasons[index] = _shortage(plan.orders, needed, len(data), n)
         if min(len(data), n) < needed[0]:
             fitted.solutions.status[index] = Status.INFEASIBLE.code
-            fitted.solutions.n[index] = n
+            fitted.solutions.n[index] = with_atoms(n, found.findings.atoms)[0]
             continue
         groups[form, backend.capacity(len(data))][index] = data
     return groups

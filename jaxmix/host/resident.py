@@ -89,6 +89,8 @@ def fit_replicates(recipe: Recipe, replicates: range, plan: Plan) -> Fitted:
         if len(others := np.flatnonzero((~is_ready | found.needs_precision[:, 0])[: len(where)])):
             again = fit_all(_downloaded(data, others), plan, seeds[where[others]])
             fitted.put(where[others], again.solutions)
+            # Only now, since those solutions already count their atoms.
+            fitted.findings |= {int(where[others[i]]): each for i, each in again.findings.items()}
     return fitted
 
 

@@ -12,7 +12,7 @@ from jaxmix.host import blocks, cells, outliers, validity
 from jaxmix.host.findings import Findings
 from jaxmix.host.policy import Policy
 from jaxmix.host.ties import Tally, is_untied
-from jaxmix.mixture.pytree import Atom
+from jaxmix.mixture.atoms import Atom, matches
 from jaxmix.observations import Data
 from jaxmix.search.ordering import sort_key
 from jaxmix.tables import DataError
@@ -30,9 +30,7 @@ def described(data: Data, atoms: Sequence[Atom], outliers: Sequence[int]) -> Boo
     """The rows that a fit with these atoms and outliers describes."""
     keep = data.is_usable & ~np.isinf(data.values).any(0)
     keep[list(outliers)] = False
-    for atom in atoms:
-        keep &= (data.x != atom.value).any(1)
-    return keep
+    return keep & ~matches(atoms, data)[1] if atoms else keep
 
 
 def screen_all(
@@ -99,11 +97,13 @@ def _read(
     if data.ends is not None:
         policy = policy._replace(sets_aside=False, takes_intervals=False, takes_missing=False)
     if policy.sets_aside:
-        atoms, keep, found = blocks.find(data, tallies, policy)
+        (atoms, keep, found), total = blocks.find(data, tallies, policy), data.counts.sum()
         if atoms or found:
             data, rows = blocks.reread(data.take(keep), found), rows[keep]
             tallies = Tally.of_columns(data)
         if (gross := outliers.gross_rows(data, tallies)).any():
+            left = 1 - data.counts[gross].sum() / total  # An outlier has no share in the model.
+            atoms = tuple(Atom(value, weight / left) for value, weight in atoms)
             data = data.take(~gross)
             tallies = Tally.of_columns(data)
         findings = findings._replace(atoms=atoms, blocks=found, outliers=(*rows[gross].tolist(),))

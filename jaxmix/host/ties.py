@@ -16,6 +16,8 @@ _NEIGHBOURS = 5
 _CHANCE_TIES = 0.01
 _ON_GRID = 0.75
 """The share of an even grid's distinct values that lie on it. The rest are imputed, or slips."""
+_EDGE = 1.5
+"""How far the crowding round a busy value reaches, in widths of its cell."""
 _TAIL_ROWS = 20, 100
 _WIDEST_SPACING = 7
 """In mean spacings: chance leaves a wider gap once in a thousand times."""
@@ -55,10 +57,7 @@ class Grid(NamedTuple):
 
     @staticmethod
     def of(tally: Tally) -> "Grid":
-        """On an uneven grid, the cell of a value that occurs c times is as wide as the way to c / 2
-        more rows, so that it is no denser than its surroundings; but beside a steep drop, no wider
-        than twice the way to √c. An untied value is exact.
-        """
+        """Even, if most of the values lie a whole number of usual gaps apart."""
         if not _is_tied(tally):
             return Grid(tally.values[:1], np.zeros(1), 0.0)
         values, counts = _without_noise(tally)
@@ -68,16 +67,7 @@ class Grid(NamedTuple):
         places = (values - values[counts.argmax()]) / step
         if (abs(places - places.round()) < 0.01).mean() >= _ON_GRID:
             return Grid(values[:1], np.array([step]), float(step))
-
-        def reach(rows: np.ndarray) -> np.ndarray:
-            through = np.cumsum(counts)
-            above = np.searchsorted(through, through + rows).clip(max=len(values) - 1)
-            below = np.searchsorted(through, through - counts - rows, "right")
-            distance = abs(values[[below, above]] - values)
-            return np.where(distance > 0, distance, np.inf).min(0)
-
-        widths = np.minimum(reach(counts / 2), 2 * reach(np.floor(np.sqrt(counts))))
-        return Grid(values, np.where(counts >= 2, widths, 0), 0.0)
+        return Grid(values, _uneven_widths(values, counts), 0.0)
 
     def widths_at(self, column: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
         """0 for a missing cell."""
@@ -150,6 +140,30 @@ def is_untied(ascending: Any) -> Any:
     is_tie = ascending[..., 1:] == ascending[..., :-1]
     has_three = (is_tie[..., 1:] & is_tie[..., :-1]).any(-1)
     return ~has_three & (is_tie.sum(-1) <= _CHANCE_TIES * ascending.shape[-1])
+
+
+def _uneven_widths(values: np.ndarray, counts: np.ndarray) -> Float[np.ndarray, " distinct"]:
+    """The cell of a value that occurs c times is as wide as the way to c / 2 more rows, so that it
+    is no denser than its surroundings; but beside a steep drop, no wider than twice the way to √c.
+    An untied value is exact.
+    """
+    through, places = np.cumsum(counts), np.arange(len(values))
+
+    def reach(rows: np.ndarray) -> np.ndarray:
+        above = np.searchsorted(through, through + rows).clip(max=len(values) - 1)
+        below = np.searchsorted(through, through - counts - rows, "right")
+        distance = abs(values[[below, above]] - values)
+        return np.where(distance > 0, distance, np.inf).min(0)
+
+    own = np.minimum(reach(counts / 2), 2 * reach(np.floor(np.sqrt(counts)))) * (counts >= 2)
+    # Values crowd the edge of the hole round a busier one, as fractions do round ½. So they share
+    # its width.
+    widths = own
+    for shift in range(-2 * _NEIGHBOURS, 2 * _NEIGHBOURS + 1):
+        other = np.clip(places + shift, 1, len(values) - 2)
+        is_beside = (counts[other] > counts) & (abs(values[other] - values) <= _EDGE * own[other])
+        widths = np.maximum(widths, own[other] * (is_beside & (own > 0)))
+    return widths
 
 
 def _is_tied(tally: Tally) -> bool:

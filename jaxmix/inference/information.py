@@ -11,13 +11,13 @@ from jax import lax
 from jaxtyping import Array, Float
 from scipy import linalg, special
 
-from jaxmix.families import CustomFamily
+from jaxmix.families import CustomFamily, truncation
 from jaxmix.inference import intervals
 from jaxmix.inference.directions import Directions, free_directions
 from jaxmix.inference.replicates import require_level
 from jaxmix.inference.samplers import observed, source_of
 from jaxmix.mixture import Mixture, densities
-from jaxmix.mixture.evaluation import in_float64, most_missing
+from jaxmix.mixture.evaluation import in_float64, inexact_cells
 from jaxmix.observations import Data
 from jaxmix.results import Fit, Status, display
 from jaxmix_kernels import einsum
@@ -110,13 +110,16 @@ def observed_information(fit: Fit, *, level: float = 0.95) -> Information:
     obstacles = {
         f"{type(estimator).__name__} does not maximise": not estimator.objective.is_likelihood,
         f"a {fit.status} fit is no regular maximum of": fit.status != Status.CONVERGED,
-        "a fit to coarsely rounded data does not maximise": fit.rounding > 0,
+        "a fit that averages over the cells of a grid does not maximise": fit.averaged,
     }
     for obstacle in (obstacle for obstacle, applies in obstacles.items() if applies):
         raise ValueError(f"The information does not apply: {obstacle} the likelihood. {_INSTEAD}")
-    mixture, directions = fit.mixture, free_directions(fit, plan.bounds)
-    assert mixture is not None
-    if not fit.on_bounds and sum(map(len, directions.values())) != fit.n_parameters:
+    assert fit.mixture is not None
+    # The atoms' weights are orthogonal to the components' parameters.
+    mixture, directions = fit.mixture.without_atoms(), free_directions(fit, plan.bounds)
+    if not fit.on_bounds and sum(map(len, directions.values())) != fit.n_parameters - len(
+        fit.atoms
+    ):
         raise ValueError(f"The constraints of {fit.family!r} are not known here. {_INSTEAD}")
 
     information = _information(mixture, directions, observed(fit))
@@ -137,19 +140,19 @@ def _information(
 ) -> Float[np.ndarray, "free free"]:
     """A block of rows at a time, so that one program serves every n in little memory."""
     total = np.zeros((sum(map(len, directions.values())),) * 2)
-    names, missing = tuple(directions), most_missing(rows)
+    names, cells = tuple(directions), tuple(inexact_cells(rows).items())
     for start in range(0, len(rows) * bool(total.size), _BLOCK_ROWS):
         index = np.arange(start, start + _BLOCK_ROWS)
         weight = rows.weight[index % len(rows)] * (index < len(rows))
-        block = Data(rows.values[:, index % len(rows)], rows.widths, weight)
+        block = rows.take(index % len(rows)).replace(weight=weight)
         with in_float64():
-            total += np.asarray(_of_block(mixture, directions, block, names, missing))
+            total += np.asarray(_of_block(mixture, directions, block, names, cells))
     return total
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _of_block(
-    mixture: Mixture, directions: dict[str, Any], rows: Data, names: tuple[str, ...], missing: int
+    mixture: Mixture, directions: dict[str, Any], rows: Data, names: tuple[str, ...], cells: Any
 ) -> Float[Array, "free free"]:
     directions = {name: directions[name] for name in names}  # As a pytree, they came sorted.
     units = jnp.eye(sum(map(len, directions.values())))
@@ -160,7 +163,11 @@ def _of_block(
             for name, own in _split(step, directions).items()
         }
         at = Mixture.unchecked(mixture.family, mixture.parameters | moved)
-        return densities.log_prob(at, rows, missing)
+        own = densities.log_prob(at, rows, **dict(cells))
+        if rows.truncation is None:
+            return own
+        p = rows.widths[0]
+        return own - densities.log_prob(at, truncation.window(rows), p - 1, intervals=p)
 
     def jacobian(function: Any) -> Array:
         return lax.map(

@@ -77,7 +77,7 @@ def most_missing(data: Data) -> int | None:
     return min(int(np.isnan(np.asarray(data.values)[:p]).sum(0).max(initial=0)), p - 1)
 
 
-def inexact_cells(data: Data) -> dict[str, int | None]:
+def inexact_cells(data: Data) -> dict[str, Any]:
     """The keywords that tell `densities` how many cells of a row may be missing or intervals."""
     p, missing = data.widths[0], most_missing(data)
     if data.ends is None or p == 1:

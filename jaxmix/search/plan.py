@@ -184,7 +184,7 @@ class Plan:
             CONVERGENCE.tol if estimator.tol is None else estimator.tol,
             self.bounds.box(widths[0]),
             self.n_parameters(widths, np.arange(1, self.max_k + 1)),
-            None if self.init is None else self.init.without_atoms().parameters,
+            None if self.init is None else self.init.components,
             estimator.setting,
             self.repeats,
         )

@@ -143,4 +143,5 @@ class CensoredPass:
 def _added(total: Sums, data: Data, sums_of: Callable[[Data], Sums], tile: int | None) -> Sums:
     """In the fields that `total` has."""
     more = data.over_tiles(sums_of, tile)
-    return Sums(*(a if a is None or b is None else a + b for a, b in zip(total, more, strict=True)))
+    pairs: Any = zip(total, more, strict=True)
+    return Sums(*(a if a is None or b is None else a + b for a, b in pairs))
