@@ -1,18 +1,18 @@
 """`jm.load`, for whatever jaxmix has written."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 from jaxmix import storage
+from jaxmix.locations import PathOrURL, located, refresh
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: PathOrURL) -> Any:
     """What `jm.save` wrote to a file, or the `Study` in a folder, from this or any earlier
-    release. Nothing that is read is executed.
+    release. Either may be at a URL. Nothing that is read is executed.
     """
-    if not Path(path).is_dir():
+    refresh(path := located(path))
+    if not path.is_dir():
         return storage.load(path)
     from jaxmix.studies.loading import load_study
 
-    return load_study(Path(path))
+    return load_study(path)

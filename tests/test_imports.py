@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 ENGINE = [
-    "compat tracing checks linalg bounds",
+    "compat locations tracing checks linalg bounds",
     "seeds observations",
     "tables intervals solvers criteria",
     "families",

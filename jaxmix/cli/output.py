@@ -5,6 +5,8 @@ import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from jaxmix.locations import Location, is_url
+
 STANDARD_INPUT = Path("-")
 
 
@@ -27,6 +29,8 @@ def check_targets(targets: Mapping[str, Path | None], inputs: Iterable[Path]) ->
     for option, target in targets.items():
         if target is None:
             continue
+        if is_url(target):
+            raise ValueError(f"{option} takes a local file, not a URL; copy the file afterwards.")
         for other, use in taken.items():
             if _is_same(target, other):
                 raise ValueError(f"{option} {target} would overwrite {use}; choose another name.")
@@ -38,7 +42,7 @@ def check_targets(targets: Mapping[str, Path | None], inputs: Iterable[Path]) ->
         taken[target] = f"the output of {option}"
 
 
-def check_ending(option: str, target: Path | None, endings: Collection[str]) -> None:
+def check_ending(option: str, target: "Location | None", endings: Collection[str]) -> None:
     if target is not None and target.suffix.lower() not in endings:
         raise ValueError(f"{option} {target}: end the name with one of {', '.join(endings)}.")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxmix.cli.output import check_ending, check_targets, tell
+from jaxmix.locations import located
 
 READY = {
     "paper": "Tables 3–6 of the order-selection paper, beside the published values",
@@ -26,10 +27,10 @@ def add_parser(commands: Any) -> None:
     parser.set_defaults(run=_run)
     add = parser.add_argument
     add("study", metavar="STUDY", help=f"a TOML file, or one of {', '.join(READY)}")
-    add("--out", metavar="DIR", type=Path, help="the folder for the fits, and for tables as CSV")
+    add("--out", metavar="DIR", help="the folder for the fits and for tables as CSV, or its URL")
     add("--replicates", metavar="N", type=int, help="instead of the study's own number")
     add("--seed", metavar="N", type=int, help="instead of the study's own seed")
-    add("--plot", metavar="OUT", type=Path, help="draw the result, as .png, .svg or .pdf")
+    add("--plot", metavar="OUT", help="draw the result, as .png, .svg or .pdf")
     for flag, ending in ("--latex", "tex"), ("--markdown", "md"):
         text = f"also write the tables in --out as .{ending}"
         add(flag, action="append_const", const=ending, dest="endings", help=text)
@@ -37,7 +38,10 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    name, out, plot = arguments.study, arguments.out, arguments.plot
+    name = arguments.study
+    out, plot = (
+        None if path is None else located(path) for path in (arguments.out, arguments.plot)
+    )
     if name not in READY and not Path(name).is_file():
         raise ValueError(f"{name} is neither a file nor a ready study ({', '.join(READY)}).")
     if arguments.as_stated and name != "paper":
@@ -45,7 +49,8 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.endings and not out:
         raise ValueError("--latex and --markdown write into a folder; give it with --out.")
     check_ending("--plot", plot, (".png", ".svg", ".pdf"))
-    if plot and not (out and plot.resolve().parent == out.resolve()):  # The study makes --out.
+    is_in_out = plot and out and plot.resolve().parent == out.resolve()  # Which the study makes.
+    if isinstance(plot, Path) and not is_in_out:
         check_targets({"--plot": plot}, [Path(name)])
     given = {"out": out, "replicates": arguments.replicates, "seed": arguments.seed}
     settings = {key: value for key, value in given.items() if value is not None}

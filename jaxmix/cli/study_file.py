@@ -30,7 +30,7 @@ _OF_COMPONENT = Annotated[list[float | _ROW], Meta(max_length=MAX_COLUMNS)]
 _ARRAY = float | Annotated[list[float | _OF_COMPONENT], Meta(max_length=MAX_COLUMNS)]
 _CHAIN = ("transition", "persistence")
 _TABLES = ("covariates", "concomitants")
-_FIT = ("family", "k", "min_k", "max_k", "starts", "prune", "bounds", "estimator")
+_FIT = ("family", "k", "min_k", "max_k", "starts", "prune", "set_aside", "bounds", "estimator")
 _STUDY = ("truth", "truths", "n", "replicates", "seed", "criteria", "losses", "chunk", *_FIT)
 
 

@@ -1,6 +1,7 @@
 """Files that are written whole or not at all."""
 
 import contextlib
+import io
 import os
 import secrets
 import shutil
@@ -8,13 +9,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from jaxmix.locations import PathOrURL, located
+
 DRAFTS = ".jaxmix-*.tmp"
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def replacing(path: PathOrURL) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once the block has ended without an error."""
-    target = Path(path).resolve()
+    if not isinstance(target := located(path), Path):
+        yield (content := io.BytesIO())
+        target.fs.pipe_file(target.path, content.getvalue())  # An object appears only when whole.
+        return
+    target = target.resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
     if target.exists() and not target.is_file():

@@ -6,7 +6,8 @@ from typing import IO, Any
 import pandas as pd
 
 # Cells that a spreadsheet would evaluate. A signed number is safe, and must stay a number.
-_FORMULA = r"\s*[=+\-@]|[\t\r]"
+# The group is for pandas 2.2, which anchors only the first alternative of a pattern.
+_FORMULA = r"(?:\s*[=+\-@]|[\t\r])"
 _SIGNED_NUMBER = r" *[+-]([0-9.,]+([eE][+-]?[0-9]+)?|[iI]nf)? *"
 
 

@@ -12,6 +12,7 @@ from jaxtyping import Int, PRNGKeyArray
 
 from jaxmix import api
 from jaxmix.checks import require_count
+from jaxmix.locations import Location
 from jaxmix.search.estimators import EM, Estimator
 from jaxmix.search.plan import Plan
 from jaxmix.seeds import Seed, as_entropy, as_key
@@ -24,6 +25,14 @@ MAX_REPLICATES = 10**8
 MAX_GRID_CELLS = 10_000
 MAX_FITTED_CELLS = 100_000
 MAX_RESULT_BYTES = 2**34
+
+
+class Home(NamedTuple):
+    """The folder that holds a cell's fits, and the cell's number and signature there."""
+
+    folder: Location
+    number: int
+    signature: str
 
 
 class Cell(NamedTuple):
@@ -43,6 +52,7 @@ class Cell(NamedTuple):
     shapes: Mapping[str, tuple[int, ...]]
     n_parameters: Int[np.ndarray, " orders"]
     draws: str | None = None
+    home: Home | None = None
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -61,7 +71,10 @@ class Design:
     seed: Seed
 
     @classmethod
-    def of(cls, truth: Any, n: Any, seed: Seed, options: Mapping[str, Any]) -> "Design":
+    def of(
+        cls, truth: Any, n: Any, seed: Seed, options: Mapping[str, Any], set_aside: bool = False
+    ) -> "Design":
+        """`set_aside` holds for the truths whose options do not say."""
         sizes = list(n) if np.iterable(n) and not isinstance(n, str) else [n]
         for size in sizes:
             require_count("Each n", size, 1, MAX_CELLS)
@@ -72,7 +85,7 @@ class Design:
                 f"A study takes 1 to {MAX_GRID_CELLS:,} pairs of a truth and an n; this one has "
                 f"{len(grid):,} truths and {len(sizes):,} values of n."
             )
-        shared = _with_orders(options)
+        shared = {"prune": False, "set_aside": set_aside} | _with_orders(options)
         scenarios = {
             name: t if isinstance(t, Scenario) else Scenario(t) for name, t in grid.items()
         }
@@ -154,6 +167,11 @@ def _with_orders(options: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
     if "criterion" in given:
         raise TypeError("A study takes criteria=[...], for all its truths at once.")
+    if "truncation" in given:
+        raise TypeError(
+            "A study takes no truncation: it draws from the whole of each truth, and measures its "
+            "losses against that. Fit truncated data sets with jm.select_many."
+        )
     if "k" not in given:
         return given
     if given.keys() & {"min_k", "max_k"}:
@@ -171,12 +189,7 @@ def _ways(options: Mapping[str, Any]) -> int:
 def _cells(
     name: str, scenario: Scenario, sizes: Sequence[int], seed: Seed, shared: Mapping[str, Any]
 ) -> list[Cell]:
-    options: dict[str, Any] = {
-        "seed": seed,
-        "prune": False,
-        **shared,
-        **_with_orders(scenario.options),
-    }
+    options: dict[str, Any] = {"seed": seed, **shared, **_with_orders(scenario.options)}
     tables = {role: options.pop(role) for role in ROLES[1:] if role in options}
     source = Source(scenario.truth, tables, scenario.log_prob)
     if source.mixture is not None and "init" not in options:

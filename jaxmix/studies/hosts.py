@@ -5,20 +5,27 @@ Only bytes travel, because a TPU has no float64. The processes need no file syst
 
 import hashlib
 import json
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jaxtyping import Bool
 
-from jaxmix.studies.design import Design
+from jaxmix.studies.ledger import Ledger
 from jaxmix.studies.records import Records
 
 _MESSAGE_BYTES = 2**20
 
+Result = TypeVar("Result")
 
-def require_agreement(design: Design, replicates: int, chunks: list[int]) -> None:
-    text = json.dumps([design.description(), replicates, chunks], default=int).encode()
+
+def require_agreement(job: Callable[[], Any]) -> None:
+    """`job` describes the work in plain values."""
+    if jax.process_count() == 1:
+        return
+    text = json.dumps(job(), default=int).encode()
     digests = process_allgather(np.frombuffer(hashlib.sha256(text).digest(), np.uint8))
     if (digests != digests[0]).any():
         raise ValueError(
@@ -27,7 +34,34 @@ def require_agreement(design: Design, replicates: int, chunks: list[int]) -> Non
         )
 
 
-def exchange(records: Records, done: Bool[np.ndarray, " replicates"]) -> None:
+def anywhere(flag: bool) -> bool:
+    """Whether it holds in any process. Each waits here for the others."""
+    return flag if jax.process_count() == 1 else bool(process_allgather(np.bool_(flag)).any())
+
+
+def led_by_first(action: Callable[[], Result]) -> Result:
+    """Process 0 acts alone, and then the others do. So in a folder that they share, which may have
+    no lock, they find nothing left to change. If it fails in one, it fails in all.
+    """
+    for is_first in True, False:
+        try:
+            if is_first == (jax.process_index() == 0):
+                result = action()
+        except Exception:
+            anywhere(True)
+            raise
+        if anywhere(False):
+            raise RuntimeError("Another process could not use its folder; its error says why.")
+    return result
+
+
+def pool(ledger: Ledger) -> None:
+    if jax.process_count() > 1:
+        for pair in zip(ledger.records, ledger.done, strict=True):
+            _exchange(*pair)
+
+
+def _exchange(records: Records, done: Bool[np.ndarray, " replicates"]) -> None:
     """In place, give every process each record that any of them has."""
     held = process_allgather(done)
     lacking = held.any(0) & ~held.all(0)

@@ -3,7 +3,6 @@
 import itertools
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -12,6 +11,7 @@ import numpy as np
 
 from jaxmix.checks import require_finite
 from jaxmix.families.base import shaped
+from jaxmix.locations import Location
 from jaxmix.mixture import Mixture
 from jaxmix.mixture.pytree import checked_mixing
 from jaxmix.search.estimators import EM
@@ -21,9 +21,9 @@ from jaxmix.storage import decoding, layout
 from jaxmix.storage.vocabulary import CRITERIA, Record
 from jaxmix.studies import absent, chunks, records
 from jaxmix.studies.chunks import Chunk
-from jaxmix.studies.design import MAX_RESULT_BYTES, Cell, Design
+from jaxmix.studies.design import MAX_RESULT_BYTES, Cell, Design, Home
 from jaxmix.studies.losses import DISTANCES, LOSSES, checked_losses
-from jaxmix.studies.manifest import Manifest
+from jaxmix.studies.manifest import NAME, Manifest, fit_of
 from jaxmix.studies.markov import HiddenMarkov
 from jaxmix.studies.records import Records
 from jaxmix.studies.results import Study, named_criteria
@@ -34,22 +34,21 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def load_study(folder: Path) -> Study:
+def load_study(folder: Location) -> Study:
     """Each cell has the replicates that are stored, from the first on without a gap."""
-    if not (path := folder / "design.json").exists():
-        raise FileNotFoundError(f"{folder} is not a study's folder: it has no design.json.")
-    manifest = Manifest.read(path)
+    if (manifest := Manifest.of(folder)) is None:
+        raise FileNotFoundError(f"{folder} is not a study's folder: it has no {NAME}.")
     found = chunks.listed(folder / "fits", range(len(manifest.cells)))
     if sum(chunk.path.stat().st_size for chunk in found) > MAX_RESULT_BYTES:
         raise ValueError(
             f"{folder} holds over {MAX_RESULT_BYTES >> 30} GiB of fits, the limit for one study. "
             "Ask for a part of it with jm.study."
         )
-    with decoding.blaming(path, "Restore it from a copy."):
+    with decoding.blaming(folder / NAME, "Restore it from a copy."):
         seed, shown = _seed(manifest.seed), manifest.criteria.items()
         criteria = {name: decoding.built(record, CRITERIA) for name, record in shown}
         groups = itertools.groupby(found, lambda chunk: chunk.cell)
-        read = [_read(manifest, seed, list(own)) for _, own in groups]
+        read = [_read(folder, manifest, seed, list(own)) for _, own in groups]
         held = [(cell, fits) for cell, fits, _ in read if cell is not None]
     if not held:
         cause = "match its design.json, which may have been edited" if found else "are finished yet"
@@ -99,14 +98,17 @@ def _lacks_code(cell: Cell) -> bool:
     )
 
 
-def _read(manifest: Manifest, seed: Seed, own: list[Chunk]) -> tuple[Cell | None, Records, bool]:
+def _read(
+    folder: Location, manifest: Manifest, seed: Seed, own: list[Chunk]
+) -> tuple[Cell | None, Records, bool]:
     """A cell, its records, and whether all its chunks were of use."""
     cell, parts, count, is_whole = None, [], 0, True
+    place = manifest.places[own[0].cell]
     for chunk in own:
-        if chunk.first > count or (table := chunk.read(manifest)) is None:
+        if chunk.first > count or (table := chunk.read(place)) is None:
             is_whole = False
             continue
-        cell = cell or _cell(manifest.cells[chunk.cell], seed, table)
+        cell = cell or _cell(manifest.cells[chunk.cell], seed, table, place.home(folder))
         parts.append(records.from_table(cell, table)[count - chunk.first :])
         count += len(parts[-1])
     return cell, np.concatenate(parts, dtype=parts[0].dtype) if parts else np.zeros(0), is_whole
@@ -118,13 +120,14 @@ def _seed(words: list[int]) -> Seed:
     return jax.random.wrap_key_data(jax.numpy.array(words, np.uint32), impl="rbg")
 
 
-def _cell(entry: Record, seed: Seed, table: "pa.Table") -> Cell:
-    fit, sizes = entry["fit"], records.sizes_in(table)
+def _cell(entry: Record, seed: Seed, table: "pa.Table", home: Home) -> Cell:
+    fit, sizes = fit_of(entry), records.sizes_in(table)
     family = rebuilt(fit["family"]) or absent.AbsentFamily(str(table["family"][0]))
     estimator = rebuilt(fit["estimator"]) or absent.AbsentEstimator()
     options = {"bounds": rebuilt(fit["bounds"]), "starts": fit.get("starts"), "seed": seed}
+    options |= {"prune": "prune" in fit, "set_aside": fit["set_aside"]}
     orders = fit["min_k"], fit["max_k"]
-    plan = Plan(family, estimator, *orders, progress=False, prune="prune" in fit, **options)
+    plan = Plan(family, estimator, *orders, progress=False, **options)
     if table["k"][: len(plan.orders)].to_pylist() != plan.orders.tolist():
         raise ValueError("its orders are not those of the fits")
     widths = sizes.get("loc", 1), sizes.get("coef", 1) - 1, sizes.get("gate", 1) - 1
@@ -136,7 +139,7 @@ def _cell(entry: Record, seed: Seed, table: "pa.Table") -> Cell:
         shapes = Plan(family, EM(), *orders).parameter_shapes(widths)
     n_parameters = table["n_parameters"][: len(plan.orders)].to_numpy()
     labels = entry["scenario"], entry["estimator"], entry["n"]
-    return Cell(*labels, _source(entry), plan, widths, shapes, n_parameters, entry["draws"])
+    return Cell(*labels, _source(entry), plan, widths, shapes, n_parameters, entry["draws"], home)
 
 
 def _source(entry: Record) -> Source:

@@ -5,17 +5,17 @@ import functools
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
 
 import msgspec
 from msgspec import Meta
 
+from jaxmix.locations import Location, refresh
 from jaxmix.storage.vocabulary import Record
-from jaxmix.studies.design import MAX_FITTED_CELLS
+from jaxmix.studies.design import MAX_FITTED_CELLS, Home
 from jaxmix.tables import MAX_CELLS
 
-FORMAT, VERSION = "jaxmix study", 2
+FORMAT, VERSION, NAME = "jaxmix study", 3, "design.json"
 MAX_BYTES = 2**28
 ADVICE = "Nothing was changed. Choose another folder, or delete this one to start again."
 
@@ -23,6 +23,7 @@ ADVICE = "Nothing was changed. Choose another folder, or delete this one to star
 class _Fit(TypedDict):
     family: Record
     estimator: Record
+    set_aside: NotRequired[bool]
 
 
 class _Cell(TypedDict):
@@ -42,7 +43,21 @@ class _Layout(TypedDict):
     losses: NotRequired[list[str]]
 
 
-def different_study(folder: Path, difference: str) -> ValueError:
+class Place(NamedTuple):
+    """A cell's number in a manifest, and the hash with which its chunks' checksums begin."""
+
+    number: int
+    signature: Any
+
+    def signed(self, text: str) -> "Place":
+        (signature := self.signature.copy()).update(text.encode())
+        return Place(self.number, signature)
+
+    def home(self, folder: Location) -> Home:
+        return Home(folder.absolute(), self.number, self.signature.hexdigest())
+
+
+def different_study(folder: Location, difference: str) -> ValueError:
     return ValueError(f"{folder} holds a different study: {difference}. {ADVICE}")
 
 
@@ -62,7 +77,12 @@ class Manifest:
     losses: list[str] = dataclasses.field(default_factory=list)
 
     @staticmethod
-    def read(path: Path) -> "Manifest":
+    def of(folder: Location) -> "Manifest | None":
+        refresh(folder)
+        return Manifest.read(folder / NAME) if (folder / NAME).exists() else None
+
+    @staticmethod
+    def read(path: Location) -> "Manifest":
         damaged = f"{path} is damaged, or is not a study's"
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             raise ValueError(f"{damaged}: it must be a file of at most {MAX_BYTES >> 20} MiB.")
@@ -95,20 +115,25 @@ class Manifest:
         return content
 
     @functools.cached_property
-    def signatures(self) -> list[Any]:
-        """For each cell, a hash begun on the seed and on all the cells that were added with it."""
+    def places(self) -> list[Place]:
+        """A cell is signed with the seed and all the cells that were added with it."""
         hashes: list[Any] = []
         for count in self.additions:
             cells = self.cells[len(hashes) :][:count]
             text = json.dumps({"format": FORMAT, "version": 1, "seed": self.seed, "cells": cells})
             hashes += [hashlib.sha256(text.encode())] * count
-        return hashes
+        return [Place(*pair) for pair in enumerate(hashes)]
+
+    @property
+    def sets_aside(self) -> bool:
+        """Whether that is this folder's default, as it was for every study before version 3."""
+        return any("set_aside" not in cell["fit"] for cell in self.cells)
 
     def with_cells(self, cells: Sequence[Record], **shown: Any) -> "Manifest":
         additions = self.additions + [len(cells)] * bool(cells)
         return Manifest(self.seed, [*self.cells, *cells], additions, **shown)
 
-    def numbers(self, description: Mapping[str, Any], folder: Path) -> list[int | None]:
+    def numbers(self, description: Mapping[str, Any], folder: Location) -> list[int | None]:
         """Where each cell of a design is, or None if it is new. A name that the folder already
         has must mean what it did, and a truth keeps its families and its options.
         """
@@ -134,7 +159,7 @@ class Manifest:
             like = next((other for other in kin if _family(other) == _family(cell)), kin[0])
             estimator = by_estimator.get(_labels(cell)[:2], cell["fit"]["estimator"])
             require_same(like["truth"], cell["truth"], f"{place}truth")
-            require_same(like["fit"] | {"estimator": estimator}, cell["fit"], f"{place}fit")
+            require_same(fit_of(like) | {"estimator": estimator}, cell["fit"], f"{place}fit")
             rivals = by_labels.get(_labels(cell), [])
             numbers.append(
                 next((i for i in rivals if _family(self.cells[i]) == _family(cell)), None)
@@ -142,6 +167,11 @@ class Manifest:
             stored = cell if numbers[-1] is None else self.cells[numbers[-1]]
             require_same(stored.get("setting"), cell.get("setting"), f"bandwidth({cell['n']})")
         return numbers
+
+
+def fit_of(cell: Record) -> Record:
+    """A stored cell's options, with the one that versions 1 and 2 took for granted."""
+    return {"set_aside": True} | cell["fit"]
 
 
 def _labels(cell: Record) -> tuple[Any, ...]:

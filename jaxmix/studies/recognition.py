@@ -7,12 +7,12 @@ fingerprints differ, the fits decide: they must have their stored likelihoods on
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxmix.locations import Location
 from jaxmix.storage.vocabulary import Record
 from jaxmix.studies import chunks, records
 from jaxmix.studies.design import Cell, Design
@@ -25,7 +25,7 @@ _ROUNDING = 1e-5
 
 
 def redrawn(
-    design: Design, description: Mapping[str, Any], manifest: Manifest, fits: Path
+    design: Design, description: Mapping[str, Any], manifest: Manifest, fits: Location
 ) -> Iterator[str]:
     """The names of the design's truths that draw other data than the folder's did."""
     asked: dict[str, list[tuple[Cell, Record]]] = defaultdict(list)
@@ -44,7 +44,7 @@ def _is_same(
     stored: dict[int, Record],
     key: PRNGKeyArray,
     manifest: Manifest,
-    fits: Path,
+    fits: Location,
 ) -> bool:
     """For one truth's cells: in the design, with their descriptions, and in the folder."""
     source, prints = asked[0][0].source, {entry["n"]: entry["draws"] for _, entry in asked}
@@ -56,7 +56,8 @@ def _is_same(
     for chunk in sorted(chunks.listed(fits, stored), key=lambda chunk: chunk.cell not in doubted):
         entry = stored[chunk.cell]
         alike = (cell for cell, own in asked if own["fit"]["family"] == entry["fit"]["family"])
-        if (cell := next(alike, None)) and (table := chunk.read(manifest)) is not None:
+        place = manifest.places[chunk.cell]
+        if (cell := next(alike, None)) and (table := chunk.read(place)) is not None:
             cell, shapes = cell._replace(n=entry["n"]), cell.shapes.items()
             if records.sizes_in(table) != {name: math.prod(shape) for name, shape in shapes}:
                 return False

@@ -3,9 +3,9 @@
 import dataclasses
 import io
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jaxmix.locations import Location
 from jaxmix.results.display import Displayed, Sections
 from jaxmix.storage.markup import to_latex, to_markdown
 from jaxmix.studies.chunks import write
@@ -29,7 +29,7 @@ class Report(Displayed):
     def of(cls, study: Study) -> "Report":
         return cls(study, [], study._summary(), study.plot)
 
-    def save(self, folder: Path, endings: Collection[str] = ()) -> list[Path]:
+    def save(self, folder: Location, endings: Collection[str] = ()) -> list[Location]:
         """Write each table, and the counts of statuses, as NAME.csv and with any other ending."""
         from jaxmix.storage.sheets import write_text
 
@@ -43,7 +43,7 @@ class Report(Displayed):
             write(path, text)
         return list(files)
 
-    def save_plot(self, path: Path) -> None:
+    def save_plot(self, path: Location) -> None:
         picture = io.BytesIO()
         self.plot().savefig(picture, format=path.suffix[1:], dpi=120)
         write(path, picture.getvalue())

@@ -242,4 +242,8 @@ class Study(Replicates, Displayed):
         return tables | ({"risk": self.risk()} if self.losses else {})
 
     def _remarks(self) -> Sections:
-        return summaries.troubles(self.statuses()) + summaries.mixed_versions(self.versions())
+        return [
+            *summaries.troubles(self.statuses()),
+            *summaries.setting_aside(self.design.cells),
+            *summaries.mixed_versions(self.records),
+        ]

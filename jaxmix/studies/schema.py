@@ -22,7 +22,10 @@ from jaxmix.seeds import as_entropy
 _STOPPING = "tol", "max_iter"
 TYPES: dict[type, tuple[str, tuple[str, ...]]] = {
     # Its other options change how the fits are computed, and not which fits they are.
-    Plan: ("Plan", ("family", "estimator", "min_k", "max_k", "bounds", "starts", "init")),
+    Plan: (
+        "Plan",
+        ("family", "estimator", "min_k", "max_k", "bounds", "starts", "init", "set_aside"),
+    ),
     Bounds: ("Bounds", ("scale", "loc", "df", "min_weight")),
     Gaussian: ("Gaussian", ("covariance", "tied")),
     Laplace: ("Laplace", ()),

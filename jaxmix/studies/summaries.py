@@ -1,6 +1,6 @@
 """From replicates to means with standard errors, and from those to printed tables."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -153,8 +153,15 @@ def troubles(statuses: "pd.DataFrame") -> Sections:
     return sections
 
 
-def mixed_versions(versions: "pd.DataFrame") -> Sections:
-    counts = versions.groupby("version")["replicates"].sum()
-    listed = ", ".join(f"{count:,} by {version}" for version, count in counts.items())
-    remark = f"Different versions of jaxmix fitted the data sets ({listed}): see .versions()."
-    return [remark] if len(counts) > 1 else []
+def setting_aside(cells: Sequence[Cell]) -> Sections:
+    names = [*dict.fromkeys(cell.scenario for cell in cells if cell.plan.set_aside)]
+    which = "" if all(cell.plan.set_aside for cell in cells) else f" for {', '.join(names)}"
+    return [f"Atoms and outliers were set aside{which} (set_aside=True)."] if names else []
+
+
+def mixed_versions(cells: Iterable[Records]) -> Sections:
+    names, counts = np.unique(np.concatenate([c["version"] for c in cells]), return_counts=True)
+    listed = ", ".join(
+        f"{n:,} by {name}" for name, n in zip(names.astype(str), counts, strict=True)
+    )
+    return [f"Different versions of jaxmix fitted the data sets ({listed})."] * (len(names) > 1)

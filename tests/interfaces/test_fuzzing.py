@@ -153,7 +153,7 @@ def accept(*_):
 
 @fuzzing(400)
 def test_study_files(tmp_path, monkeypatch, data):
-    monkeypatch.setattr(running, "_allocate", accept)
+    monkeypatch.setattr(running, "Ledger", accept)
     document = edited(data, data.draw(st.sampled_from(STUDIES)), SCALARS)
     (path := tmp_path / "study.toml").write_text(tomli_w.dumps(document))
     with capped(), pytest.raises((Accepted, ValueError, TypeError)) as caught:
@@ -192,7 +192,7 @@ def test_study_folders(tmp_path, data):
         rows = edited(data, rows)
     (folder / "design.json").write_text(json.dumps(design))
     with contextlib.suppress(ValueError, TypeError, OverflowError, IndexError, pa.ArrowException):
-        chunks.store(folder / "fits", Manifest.read(folder / "design.json"), 0, 0, pa.table(rows))
+        chunks.store(folder / "fits", Manifest.of(folder).places[0], 0, pa.table(rows))
     assert_usable_or_refused(folder)
 
 

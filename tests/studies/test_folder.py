@@ -35,7 +35,7 @@ def test_pandas_reads_the_folder(again, basic, tmp_path):
     pd.testing.assert_frame_equal(stored[basic.fits().columns], basic.fits(), rtol=1e-9)
     row = stored.query("n == 400 and replicate == 17 and k == 2").iloc[0]
     np.testing.assert_allclose(row.param_loc, basic.parameters(400, 2)["loc"][17])
-    assert json.loads((tmp_path / "design.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "design.json").read_text())["version"] == 3
 
 
 def test_a_finished_study_is_only_read_whatever_the_criteria(again, basic, tmp_path, fitted):
@@ -73,6 +73,7 @@ def test_an_equal_design_may_be_spelled_differently(again, fitted):
             "truth.weights",
         ),
         ({"prune": True}, "prune"),
+        ({"set_aside": True}, "set_aside is False, not True"),
         ({"max_k": 4}, "max_k is 3, not 4"),
         ({"family": jm.Laplace()}, "family"),
         ({"starts": 3}, "starts"),
@@ -226,7 +227,7 @@ def test_a_chunk_of_another_study_is_not_believed(again, basic, tmp_path):
         (None, "is missing"),
         ('{"format": "jaxmix st', "damaged"),
         ("[]", "damaged"),
-        ('{"format": "jaxmix study", "version": 3}', "this jaxmix reads"),
+        ('{"format": "jaxmix study", "version": 4}', "this jaxmix reads"),
     ],
 )
 def test_a_folder_without_a_sound_design_is_left_alone(again, tmp_path, text, message):

@@ -128,4 +128,5 @@ def test_version_2_opens_whole(tmp_path, fitted):
 def test_a_new_folder_describes_a_cell_as_version_1_did(tmp_path):
     jm.study({"pair": PAIR}, 60, 1, max_k=2, seed=7, out=tmp_path)
     new, old = (json.loads((path / "design.json").read_text()) for path in (tmp_path, FIXTURE))
+    assert new["cells"][0]["fit"].pop("set_aside") is False
     assert (new["seed"], new["cells"]) == (old["seed"], old["cells"][:1])

@@ -1,5 +1,7 @@
 """The likelihood-ratio test for a batch, and in a study."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from scipy import stats
 
 import jaxmix as jm
 from jaxmix.inference import likelihood_ratio_tests, lrt_many
+from jaxmix.studies import lrt
 
 pytestmark = pytest.mark.slow
 
@@ -78,3 +81,71 @@ def test_a_study_gives_size_and_power(tmp_path):
     assert few.rejections().set_index("scenario").rejected["far"] == 1
     pd.testing.assert_frame_equal(few.to_frame()[:10], size.to_frame()[:10])
     assert "rejected k against k + 1" in repr(few)
+
+
+@pytest.fixture
+def tested(monkeypatch):
+    """The number of data sets in each batch that is tested from now on: three at a time."""
+    sizes, run_tests = [], lrt.run_tests
+
+    def counting(selections, *arguments):
+        sizes.append(len(selections))
+        return run_tests(selections, *arguments)
+
+    monkeypatch.setattr(lrt, "run_tests", counting)
+    monkeypatch.setattr(lrt, "sharing", lambda *_: 3)
+    return sizes
+
+
+def assert_same(found, expected):
+    assert repr(found) == repr(expected)
+    pd.testing.assert_frame_equal(found.to_frame(), expected.to_frame())
+    for ours, theirs in zip(found.tests, expected.tests, strict=True):
+        for one, other in zip(ours, theirs, strict=True):
+            np.testing.assert_allclose(one.null_statistics, other.null_statistics, atol=1e-9)
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_a_studys_tests_resume_and_extend(tmp_path, tested, monkeypatch, is_local):
+    out = tmp_path if is_local else f"memory://{tmp_path.name}"
+    study = jm.study({"null": ONE, "far": FAR}, 60, 8, max_k=3, out=out)
+    unbroken, counting = study.lrt(19, store=False), lrt.run_tests
+    tested.clear()
+
+    def interrupted(*arguments):
+        if len(tested) == 2:
+            raise KeyboardInterrupt
+        return counting(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(lrt, "run_tests", interrupted)
+        study.lrt(19)
+    jm.load(out).subset(scenario="far", replicates=2).lrt(19)
+    assert tested == [3, 3, 2]
+    assert_same(study.lrt(19), unbroken)
+    assert_same(jm.load(out).lrt(19), unbroken)
+    assert sum(tested) == 16
+    study.subset(replicates=1).lrt(19, k=1)
+    assert sum(tested) == 18
+
+
+def test_stored_tests_are_believed_only_where_they_belong(tmp_path, tested):
+    study = jm.study(ONE, 60, 3, max_k=3, out=(out := tmp_path / "out"))
+    study.lrt(19)
+    shutil.copytree(out / "lrt-replicates19-level0.05", out / "lrt-replicates19-level0.1")
+    with pytest.warns(UserWarning, match="damaged"):
+        study.lrt(19, level=0.1)
+    assert tested == [3, 3]
+    shutil.rmtree(out)
+    jm.study(ONE, 60, 3, max_k=3, out=out, seed=1)
+    with pytest.raises(ValueError, match=r"no longer holds this study.*store=False"):
+        study.lrt(19)
+
+
+def test_a_data_set_that_cannot_be_tested_is_stored_with_its_reason(tmp_path, tested):
+    study = jm.study(lambda key, n: np.ones(n), 60, 2, max_k=3, out=tmp_path)
+    first, again = study.lrt(19), study.lrt(19)
+    assert tested == [2]
+    assert again.tests[0].reasons == first.tests[0].reasons
+    assert "2 could not be tested" in repr(again)
+    assert "constant" in again.tests[0].reasons[1]

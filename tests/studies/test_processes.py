@@ -1,10 +1,12 @@
 """Studies that are killed, or spread over devices and processes on this machine."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +65,7 @@ def succeed(workers, basic, tmp_path):
             result = pd.read_parquet(tmp_path / f"{i}.parquet")
             assert result.k.tolist() == expected.k.tolist()
             np.testing.assert_allclose(result.log_likelihood, expected.log_likelihood, atol=0.01)
+        return errors
 
     return run
 
@@ -75,8 +78,9 @@ def two_processes(*own):
 
 
 def test_killed_at_several_points_a_study_resumes_to_the_same_result(workers, succeed, tmp_path):
-    # A run writes the design, the columns and then its chunks. It dies in each, and between two.
-    points = [("write", 1, 0), ("write", 2, 0), ("write", 5, 2), ("fit", 4, 5), ("write", 4, 6)]
+    # A run writes the design, the columns and then its chunks, each only if it is new. It dies in
+    # each, and between two.
+    points = [("write", 1, 0), ("write", 2, 0), ("write", 4, 2), ("fit", 4, 5), ("write", 2, 6)]
     for stage, call, kept in points:
         codes, errors = workers(["--out", "out", f"--kill-at-{stage}", str(call)])
         assert codes == [-signal.SIGKILL], errors
@@ -122,6 +126,28 @@ def test_two_processes_share_the_work_without_sharing_a_folder(succeed, tmp_path
     shared = ["--out", "first", "--kill-at-fit"]
     succeed(*two_processes([*shared, "2"], [*shared, "1"]))
     assert len(pd.read_parquet(tmp_path / "first" / "fits")) == 2 * 40 * 3
+
+
+def test_the_first_process_claims_a_shared_folder_and_both_share_the_tests(
+    succeed, basic, tmp_path
+):
+    shared = ["--out", "out", "--bucket", "--lrt"]
+    log = succeed(*two_processes([*shared, "0.lrt"], [*shared, "1.lrt"]))
+    writes = re.findall(r"(\d) wrote (design|all-columns|cell)", log)
+    chunks = {("0", "cell"): 4 + 1, ("1", "cell"): 4 + 1}
+    assert Counter(writes) == {("0", "design"): 1, ("0", "all-columns"): 1} | chunks
+    pd.testing.assert_frame_equal(jm.load(tmp_path / "out").table(), basic.table())
+    alone = basic.subset(n=40, replicates=6).lrt(19, k=1).to_frame()
+    for name in "0.lrt", "1.lrt":
+        pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / name), alone)
+
+
+def test_a_folder_that_one_process_cannot_use_stops_them_all(workers, again, tmp_path):
+    again(out=tmp_path / "other", seed=2, replicates=1)
+    codes, errors = workers(*two_processes(["--out", "other"], ["--out", "memory://out"]))
+    assert all(codes)
+    assert "holds a different study" in errors
+    assert "Another process could not use its folder" in errors
 
 
 def test_processes_with_different_studies_refuse(workers):
