@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import importlib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -63,6 +64,12 @@ def test_a_module_imports_only_from_below():
         path = SOURCES[name]
         names = everywhere(path) if is_engine(name) else imported(ast.parse(path.read_text()).body)
         assert all(HEIGHT[package(each)] <= HEIGHT[package(name)] for each in names), name
+
+
+def test_every_module_imports():
+    """Most are imported lazily, and .ci/run asks this of the oldest dependencies too."""
+    for name in SOURCES.keys() - {"jaxmix.__main__"}:
+        assert importlib.import_module(name).__name__ == name
 
 
 def test_the_engine_has_no_cycle():

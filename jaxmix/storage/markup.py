@@ -94,8 +94,8 @@ def _spread(
     down = labels.groupby(rest, sort=False, dropna=False).ngroup() if rest else 0 * labels.index
     over = labels.groupby(across, sort=False, dropna=False).ngroup()
     wide = cells[estimate].set_axis([down, over]).unstack(fill_value="")
-    stubs = cells[rest].groupby(down).first()
-    return rest, cells[across].groupby(over).first().tolist(), pd.concat([stubs, wide], axis=1)
+    stubs = [cells[name].groupby(down).first() for name in rest]
+    return rest, cells[across].groupby(over).first().tolist(), pd.concat([*stubs, wide], axis=1)
 
 
 def _numbers(values: Any, digits: int, minus: str) -> Any:

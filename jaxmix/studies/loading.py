@@ -13,6 +13,7 @@ from jaxmix.checks import require_finite
 from jaxmix.families.base import shaped
 from jaxmix.locations import Location
 from jaxmix.mixture import Mixture
+from jaxmix.mixture.atoms import Atom
 from jaxmix.mixture.pytree import checked_mixing
 from jaxmix.search.estimators import EM
 from jaxmix.search.plan import Plan
@@ -137,7 +138,7 @@ def _cell(entry: Record, seed: Seed, table: "pa.Table", home: Home) -> Cell:
             shapes["scale_matrix"] = widths[:1] * 2
     else:
         shapes = Plan(family, EM(), *orders).parameter_shapes(widths)
-    n_parameters = table["n_parameters"][: len(plan.orders)].to_numpy()
+    n_parameters = records.n_parameters_in(table[: len(plan.orders)])
     labels = entry["scenario"], entry["estimator"], entry["n"]
     return Cell(*labels, _source(entry), plan, widths, shapes, n_parameters, entry["draws"], home)
 
@@ -158,11 +159,14 @@ def _source(entry: Record) -> Source:
 
 def _mixture(record: Record) -> Mixture:
     given = {name: value for name, value in dict(record).items() if name != "family"}
+    atoms = [Atom(*(np.array(each, float) for each in pair)) for pair in given.pop("atoms", ())]
     if (family := rebuilt(record["family"])) is None:
         named = {name: np.array(value, float) for name, value in given.items()}
         k = len(checked_mixing(named["weights"], None)["weights"])
         for name, value in named.items():
             require_finite(name, shaped(name, value, (k, *value.shape[1:])))
-        return Mixture.unchecked(absent.AbsentFamily(record["family"]["type"]), named)
+        family = absent.AbsentFamily(record["family"]["type"])
+        return Mixture.unchecked(family, named | {"atoms": atoms})
     unnamed = {"names": dict.fromkeys(layout.Names.__annotations__)}
-    return decoding.mixture(family, msgspec.convert(given | unnamed, layout.Mixture))
+    plain = decoding.mixture(family, msgspec.convert(given | unnamed, layout.Mixture))
+    return Mixture(family, **plain.components, atoms=atoms) if atoms else plain

@@ -113,7 +113,7 @@ def measure(name: str, cell: Cell, fits: Records, key: PRNGKeyArray) -> dict[str
 
 def compared_parameters(cell: Cell) -> list[str]:
     """Those that place a component, in both the truth and the fits."""
-    truth = cell.source.mixture.parameters if cell.source.mixture else {}
+    truth = cell.source.mixture.components if cell.source.mixture else {}
     shared = truth.keys() & cell.shapes.keys()
     if any(np.shape(truth[name])[1:] != cell.shapes[name] for name in shared - {"gate"}):
         return []
@@ -124,7 +124,7 @@ def compared_parameters(cell: Cell) -> list[str]:
 def separations(cell: Cell, fitted: Parameters) -> Float[np.ndarray, "fits k true_k"]:
     """The Euclidean distance from each fitted component's parameters to each true one's."""
     assert cell.source.mixture is not None
-    truth = cell.source.mixture.parameters
+    truth = cell.source.mixture.components
     gaps = [
         fitted[name][:, :, None] - np.asarray(truth[name]) for name in compared_parameters(cell)
     ]
@@ -137,6 +137,11 @@ def _require_measurable(name: str, cell: Cell) -> None:
     if name in DISTANCES:
         if not compared_parameters(cell):
             raise ValueError(f"{truth} is not a mixture with the parameters that {name} compares.")
+    elif cell.source.mixture and cell.source.mixture.atoms:
+        raise ValueError(
+            f"{truth} has atoms, and so no density, which {name} needs. Choose from {DISTANCES}, "
+            "which compare the components."
+        )
     elif cell.source.log_prob is None:
         raise ValueError(
             f"{truth} has no density, which {name} needs. "

@@ -38,8 +38,10 @@ class HiddenMarkov(eqx.Module):
     def __init__(
         self, mixture: Mixture, transition: Any = None, *, persistence: float | None = None
     ) -> None:
-        if not isinstance(mixture, Mixture) or mixture.gate is not None:
-            raise TypeError("HiddenMarkov takes a jm.Mixture without a gate as its first argument.")
+        if not isinstance(mixture, Mixture) or mixture.gate is not None or mixture.atoms:
+            raise TypeError(
+                "HiddenMarkov takes a jm.Mixture without a gate or atoms as its first argument."
+            )
         if (transition is None) == (persistence is None):
             raise ValueError("Give exactly one of transition and persistence.")
         if persistence is not None:

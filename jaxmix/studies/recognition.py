@@ -75,7 +75,7 @@ def is_drawn_by(cell: Cell, key: PRNGKeyArray, first: int, fits: Records) -> boo
         weight = np.ravel(tables.pop("sample_weight", 1))
         terms = records.mixture(cell, fits, i, cell.plan.min_k).log_prob(**tables)
         n = (weight * ~np.isnan(terms)).sum()
-        if np.isclose(n, fits["n_fitted"][i], rtol=1e-9):
+        if not fits["n_atoms"][i] and np.isclose(n, fits["n_fitted"][i], rtol=1e-9):
             error = abs(np.nansum(weight * terms) - fits["log_likelihood"][i, 0])
             agreements.append(error <= _ROUNDING * np.sqrt(n * cell.widths[0]))
     return bool(agreements) and all(agreements)

@@ -11,8 +11,9 @@ from jaxtyping import Bool, Int, Shaped
 from jaxmix import __version__
 from jaxmix.checks import require_count
 from jaxmix.criteria import Evidence
+from jaxmix.host.fitted import Fitted
 from jaxmix.mixture import Mixture
-from jaxmix.search.solution import Solution, Status
+from jaxmix.search.solution import Status
 from jaxmix.studies.design import Cell
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ Records = Shaped[np.ndarray, " replicates"]
 STATUSES = np.array([status.value for status in Status])
 COLUMNS = (
     *("scenario", "estimator", "n", "family", "replicate", "k", "status", "log_likelihood"),
-    *("entropy", "n_parameters", "n_fitted", "version"),
+    *("entropy", "n_parameters", "n_fitted", "n_atoms", "version"),
 )
 _PREFIX = "param_"
 
@@ -34,6 +35,7 @@ def dtype(cell: Cell) -> np.dtype:
     return np.dtype(
         [
             ("n_fitted", float),
+            ("n_atoms", np.int64),
             ("log_likelihood", float, orders.shape),
             ("entropy", float, orders.shape),
             ("status", np.int8, orders.shape),
@@ -65,9 +67,11 @@ class _Parameters(Mapping[str, np.ndarray]):
         return len(self.cell.shapes)
 
 
-def of_solutions(cell: Cell, found: Solution) -> Records:
+def of_fitted(cell: Cell, fitted: Fitted) -> Records:
+    found = fitted.solutions
     records = np.zeros(len(found.n), dtype(cell))
     records["n_fitted"], records["version"] = found.n[:, 0], __version__
+    records["n_atoms"] = fitted.n_atoms
     for name in "log_likelihood", "entropy", "status":
         records[name] = getattr(found, name)
     for name, value in found.mixture.estimated.items():
@@ -77,7 +81,8 @@ def of_solutions(cell: Cell, found: Solution) -> Records:
 
 def evidence(cell: Cell, records: Records) -> Evidence:
     columns = records["n_fitted"], records["log_likelihood"], records["entropy"]
-    return Evidence(cell.plan.orders, cell.n_parameters, *columns, _Parameters(cell, records))
+    parameters = _Parameters(cell, records)
+    return Evidence(cell.plan.orders, cell.n_parameters, *columns, parameters, records["n_atoms"])
 
 
 def live(cell: Cell) -> Bool[np.ndarray, "orders max_k"]:
@@ -119,8 +124,9 @@ def to_table(cell: Cell, records: Records, first: int, columns: Sequence[str]) -
         "status": STATUSES[records["status"].ravel()],
         "log_likelihood": records["log_likelihood"].ravel(),
         "entropy": records["entropy"].ravel(),
-        "n_parameters": np.tile(cell.n_parameters, len(records)),
+        "n_parameters": (cell.n_parameters + records["n_atoms"][:, None]).ravel(),
         "n_fitted": records["n_fitted"].repeat(len(cell.plan.orders)),
+        "n_atoms": records["n_atoms"].repeat(len(cell.plan.orders)),
         "version": pa.array(records["version"].astype(str).repeat(len(cell.plan.orders))),
     }
     table |= dict.fromkeys(columns, pa.nulls(len(k), pa.large_list(pa.float64())))
@@ -137,6 +143,7 @@ def from_table(cell: Cell, table: "pa.Table") -> Records:
     records["version"] = table["version"][0].as_py() if "version" in table.schema.names else "0.1.0"
     columns: Mapping[str, np.ndarray] = {
         "n_fitted": table["n_fitted"].to_numpy()[:: len(cell.plan.orders)],
+        "n_atoms": _atoms_in(table)[:: len(cell.plan.orders)],
         "log_likelihood": table["log_likelihood"].to_numpy(),
         "entropy": table["entropy"].to_numpy(),
         "status": _codes(table["status"].to_numpy()),
@@ -157,6 +164,17 @@ def sizes_in(table: "pa.Table") -> dict[str, int]:
         for name, values in row.items()
         if name.startswith(_PREFIX) and values is not None
     }
+
+
+def n_parameters_in(table: "pa.Table") -> Int[np.ndarray, " rows"]:
+    """Those of the components."""
+    return table["n_parameters"].to_numpy() - _atoms_in(table)
+
+
+def _atoms_in(table: "pa.Table") -> Int[np.ndarray, " rows"]:
+    """Before version 3, a fit left out the rows on atoms, and so had no parameter for them."""
+    has_them = "n_atoms" in table.schema.names
+    return table["n_atoms"].to_numpy() if has_them else np.zeros(len(table), int)
 
 
 def _codes(statuses: Shaped[np.ndarray, "*fits"]) -> Int[np.ndarray, "*fits"]:

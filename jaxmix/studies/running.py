@@ -102,4 +102,4 @@ def _without_code(criteria: Mapping[str, Criterion], losses: Mapping[str, Loss])
 def _fit(design: Design, index: int, span: range) -> Records:
     cell = design.cells[index]
     recipe = cell.source.recipe(design.seed, cell.n, cell.widths)
-    return records.of_solutions(cell, fit_replicates(recipe, span, cell.plan).solutions)
+    return records.of_fitted(cell, fit_replicates(recipe, span, cell.plan))

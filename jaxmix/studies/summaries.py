@@ -106,8 +106,8 @@ def parameter_errors(cell: Cell, fits: Records) -> Iterator[dict[str, Any]]:
     costs = np.fmin(losses.separations(cell, fitted).mT, 1e150) ** 2  # They must stay finite.
     pairing = np.array([linear_sum_assignment(cost)[1] for cost in costs], int).reshape(-1, truth.k)
     # A gate is identified only up to a shift, so its coefficients cannot be compared.
-    for name in (name for name in truth.parameters if name in fitted.keys() - {"gate"}):
-        true = np.asarray(truth.parameters[name])
+    for name in (name for name in truth.components if name in fitted.keys() - {"gate"}):
+        true = np.asarray(truth.components[name])
         errors = fitted[name][np.arange(len(pairing))[:, None], pairing] - true
         for place in np.ndindex(true.shape):
             error = errors[:, *place]

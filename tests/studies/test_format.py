@@ -1,5 +1,5 @@
 """`version-1/` was written by release 0.1.0, with the call in `stored`. It must always open, and
-so must `version-2/`.
+so must `version-2/` and `version-3/`.
 """
 
 import json
@@ -14,7 +14,7 @@ import pytest
 from scipy import stats
 
 import jaxmix as jm
-from jaxmix.studies import Scenario
+from jaxmix.studies import Scenario, lrt
 
 FIXTURE = Path(__file__).with_name("version-1")
 PAIR = jm.Mixture(jm.Gaussian(), [0.4, 0.6], [0, 3], [1, 0.7])
@@ -63,7 +63,7 @@ def test_it_opens_whole_with_no_refit(folder, fitted, opened):
     fits, on_disk = opened(folder).fits(), pd.read_parquet(FIXTURE / "fits")
     assert not fitted
     assert len(fits) == 63
-    pd.testing.assert_frame_equal(fits, on_disk.assign(version="0.1.0")[fits.columns])
+    pd.testing.assert_frame_equal(fits, on_disk.assign(version="0.1.0", n_atoms=0)[fits.columns])
     assert sorted(os.listdir(folder)) == ["design.json", "fits"]
 
 
@@ -121,8 +121,27 @@ def test_version_2_opens_whole(tmp_path, fitted):
     chain, on_disk = jm.HiddenMarkov(PAIR, persistence=0.5), pd.read_parquet(folder / "fits")
     called = jm.study({"chain": chain}, 200, 3, max_k=5, seed=7, prune=True, out=folder)
     for fits in jm.load(folder).fits(), called.fits():
-        pd.testing.assert_frame_equal(fits, on_disk[fits.columns])
+        pd.testing.assert_frame_equal(fits, on_disk.assign(n_atoms=0)[fits.columns])
     assert (len(on_disk), fitted) == (15, [])
+
+
+def with_atoms(folder):
+    truth = jm.Mixture(jm.Gaussian(), [0.4, 0.6], [0, 3], [1, 0.7], atoms=[(-4, 0.3)])
+    truths = {"all": PAIR, "zeros": Scenario(truth, set_aside=True)}
+    return jm.study(truths, 100, 2, max_k=3, seed=7, out=folder)
+
+
+def test_version_3_opens_whole_with_its_tests(tmp_path, fitted, monkeypatch):
+    """`with_atoms(folder).subset(scenario="all").lrt(19, k=1)` wrote it."""
+    folder = shutil.copytree(FIXTURE.with_name("version-3"), tmp_path / "study")
+    on_disk = pd.read_parquet(folder / "fits")
+    stored = pd.read_parquet(folder / "lrt-replicates19-level0.05-k1")
+    monkeypatch.setattr(lrt, "run_tests", None)
+    for study in jm.load(folder), with_atoms(folder):
+        pd.testing.assert_frame_equal(fits := study.fits(), on_disk[fits.columns])
+        tests = study.subset(scenario="all").lrt(19, k=1).to_frame()
+        assert tests.statistic.tolist() == np.concatenate(stored.statistics).tolist()
+    assert (on_disk.n_atoms.tolist(), fitted) == ([0] * 6 + [1] * 6, [])
 
 
 def test_a_new_folder_describes_a_cell_as_version_1_did(tmp_path):

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import jaxmix as jm
@@ -46,6 +47,25 @@ def test_an_older_folder_goes_on_setting_rows_aside_and_says_so(tmp_path):
         assert (study.evidence(60, scenario=name).n < 60).any()
         assert f"{REMARK} (" in repr(study)
     assert f"{REMARK} (" in repr(jm.load(folder))
+
+
+@pytest.mark.slow
+def test_atoms_count_as_they_do_in_a_selection(run, tmp_path):
+    truth = jm.Mixture(jm.Gaussian(), [0.4, 0.6], [0, 3], [1, 0.7], atoms=[(-4, 0.3)])
+    made = run(truth, 200, 4, jm.BIC(), set_aside=True, out=tmp_path)
+    for study in made, jm.load(tmp_path):
+        x = study.data(200, 3)
+        alone = jm.select(x, max_k=3, criterion=jm.BIC(), seed=study.seed(200, 3), prune=False)
+        fits = study.fits().query("replicate == 3")
+        assert (fits.n_parameters.tolist(), set(fits.n_fitted)) == ([3, 6, 9], {200})
+        scores = -2 * fits.log_likelihood + fits.n_parameters * np.log(200)
+        np.testing.assert_allclose(jm.BIC().scores(study.evidence(200))[3], scores)
+        np.testing.assert_allclose(alone.scores, scores)
+        assert study.risk("hausdorff")["mean"].item() < 1
+    with pytest.raises(ValueError, match="has atoms, and so no density"):
+        made.risk("kl")
+    with pytest.raises(TypeError, match="without a gate or atoms"):
+        jm.HiddenMarkov(truth, persistence=0.5)
 
 
 def test_a_file_turns_it_on(tmp_path):
