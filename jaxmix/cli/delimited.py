@@ -10,6 +10,8 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
+import numpy as np
+
 from jaxmix.cli import sheet
 from jaxmix.cli.layout import Head, Row, is_comment, is_numeral
 from jaxmix.cli.numerals import Notation
@@ -30,6 +32,7 @@ _LONGEST_LINE = 2**20
 def read(file: IO[bytes], arguments: argparse.Namespace, notation: Notation) -> sheet.Sheet:
     encoding = arguments.encoding or json.detect_encoding(file.read(4))  # Which Unicode it is.
     file.seek(0)
+    lines = _count_lines(file)
     try:
         text = io.TextIOWrapper(file, encoding, newline="")
     except LookupError as error:
@@ -44,20 +47,31 @@ def read(file: IO[bytes], arguments: argparse.Namespace, notation: Notation) -> 
     if len(separator) != 1:
         raise ValueError(f"--separator takes one character, not {separator!r}.")
     rows = _rows(_lines(text, first), first, separator)
-    return sheet.of_rows(rows, arguments.header_row, notation, separator, check)
+    return sheet.of_rows(rows, lines, arguments.header_row, notation, separator, check)
+
+
+def _count_lines(file: IO[bytes]) -> int:
+    """At the speed of the disk, so that a file past a limit is refused before any is parsed."""
+    feeds = returns = run = 0
+    while block := file.read(_LONGEST_LINE):
+        # A line that lies within one block is short enough.
+        ends = [end for end in (b"\n", b"\r") if end in block]
+        run += min(map(block.find, ends), default=len(block))
+        if run > _LONGEST_LINE:
+            raise ValueError(
+                f"Row {max(feeds, returns) + 1} has over {_LONGEST_LINE:,} bytes; rows must be "
+                "observations."
+            )
+        run = len(block) - 1 - max(map(block.rfind, ends)) if ends else run
+        codes = np.frombuffer(block, np.uint8)
+        feeds += np.count_nonzero(codes == 10) if b"\n" in ends else 0
+        returns += np.count_nonzero(codes == 13) if b"\r" in ends else 0
+    return max(feeds, returns) + bool(run)
 
 
 def _lines(text: IO[str], first: int) -> Iterator[str]:
     text.seek(0)
-    for number in itertools.count(1):
-        if not (line := text.readline(_LONGEST_LINE + 1)):
-            return
-        if len(line) > _LONGEST_LINE:
-            raise ValueError(
-                f"Row {number} has over {_LONGEST_LINE:,} characters; rows must be observations."
-            )
-        if number >= first:
-            yield line
+    return itertools.islice(iter(text.readline, ""), first - 1, None)
 
 
 def _start(lines: Iterator[str], first: int) -> dict[int, str]:

@@ -1,5 +1,6 @@
-"""Numbers that are no observations, and would be fitted as a component of their own."""
+"""Numbers that may not be what they seem: codes for a missing cell, and the halves of decimals."""
 
+import math
 import re
 
 import numpy as np
@@ -7,33 +8,32 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxmix.cli.output import listed, tell
-from jaxmix.storage.sheets import as_text
 
-_LAST_ROWS = 12
-_SUMMARY = (
-    r"(grand |sub)?totals?|sums?|means?|average|avg|median|variance|st(an)?d(ard)?\W*(dev\w*)?"
-)
-# Any of these alone may well be a name, or a state.
-_BESIDE_SUMMARY = r"s\.?[de]|sem|cv|var|n|count|range|min(imum)?|max(imum)?|q[13]|iqr|[0-9]+%"
 _NINES = r"-?99+(\.9+)?|-9"
+_COINCIDENCE = 1e-3
 
 
-def without_summaries(cells: pd.DataFrame) -> pd.DataFrame:
-    """Leave out, aloud, the last rows that begin with a label such as Mean or Total."""
-    last = cells.tail(_LAST_ROWS)
-    labels, is_sure = {}, False
-    for row, values in zip(last.index, last.to_numpy(object), strict=True):
-        filled = ((j, str(value).strip()) for j, value in enumerate(values))
-        j, label = next((item for item in filled if item[1]), (0, ""))
-        match = re.fullmatch(f"(?:({_SUMMARY})|{_BESIDE_SUMMARY})[.:]?", label, re.IGNORECASE)
-        if match and (as_text(cells.iloc[:, j]).str.strip() == label).sum() == 1:
-            labels[row] = label
-            is_sure |= bool(match[1])
-    if not is_sure:
-        return cells
-    rows = ", ".join(f"{row} ({label!r})" for row, label in labels.items())
-    tell(f"Left out as summaries of the others: row {rows}. To keep a row, rename it.")
-    return cells.drop(index=list(labels))
+def check_cut_decimals(cells: pd.DataFrame, may_stop: bool) -> None:
+    """Point out two columns, parted by a comma, that could be one: "w,kg" over rows of 3,6.
+
+    The tenths of a measurement take all ten digits. Unless more are absent than chance would
+    explain, as when the second column is a rating or runs from 45 to 99, the doubt stops a fit.
+    """
+    if cells.shape[1] != 2:
+        return
+    whole, fraction = (column for _, column in cells.items())
+    if not (whole.str.fullmatch("[+-]?[0-9]*").all() and fraction.str.fullmatch("[0-9]*").all()):
+        return
+    if fraction[fraction != ""].str.len().nunique() > 1 and fraction.str.endswith("0").any():
+        return  # No program writes 3,5 beside 3,50.
+    message = (
+        f"Row {cells.index[0]}, '{','.join(cells.iloc[0])}', could be one number with a decimal "
+        f"comma, under the name {','.join(cells)!r:.60}. If it is, add --decimal ,"
+    )
+    absent = 10 - (fraction + "0").str[0].nunique()
+    if may_stop and math.comb(10, absent) * (1 - absent / 10) ** len(cells) > _COINCIDENCE:
+        raise ValueError(f"{message} and if there are two columns, add --separator ,")
+    tell(message)
 
 
 def check_missing_codes(frame: pd.DataFrame, may_stop: bool) -> None:

@@ -29,23 +29,26 @@ class Sheet(NamedTuple):
     """The first rows of the first columns, which are quick to get from a file of any size."""
     whole: Callable[[], pd.DataFrame]
     notation: Notation
+    separator: str | None = None
 
 
 def check_size(width: int, rows: int = 0) -> None:
     if width > MAX_COLUMNS:
         raise ValueError(f"The file has over {MAX_COLUMNS:,} columns; rows must be observations.")
     if rows * width > tables.MAX_CELLS:
-        raise ValueError(f"The file has over {tables.MAX_CELLS:,} cells.")
+        raise ValueError(f"The file has over {tables.MAX_CELLS:,} cells: {rows:,} rows of {width:,}.")
 
 
 def of_rows(
     rows: Iterable[Row],
+    last: int,
     header_row: int | None,
     notation: Notation,
     separator: str | None = None,
     check: Callable[[int | None, Head], None] | None = None,
 ) -> Sheet:
-    """From a text file's rows or, with no `separator`, a workbook's.
+    """From a text file's rows or, with no `separator`, a workbook's. `last` is the number that the
+    last row is expected to have.
 
     `check` sees the number of the row of names and the first rows of data, and can refuse them.
     """
@@ -66,6 +69,8 @@ def of_rows(
     elif separator != "," and _has_row_names(names, data):  # A comma more may be a decimal one.
         names = ["", *names]
 
+    check_size(len(names), last + 1 - min(data))
+
     def corner() -> pd.DataFrame:
         part = [(i, cells[:CORNER_COLUMNS]) for i, cells in data.items()]
         return _frame([part], names[:CORNER_COLUMNS], separator)
@@ -74,7 +79,8 @@ def of_rows(
         blocks = itertools.chain([list(data.items())], iter(lambda: _block(filled), []))
         return _frame(blocks, names, separator)
 
-    return Sheet(len(names), corner, whole, notation.settled(itertools.chain(*data.values())))
+    notation = notation.settled(itertools.chain(*data.values()))
+    return Sheet(len(names), corner, whole, notation, separator)
 
 
 def _block(rows: Iterator[Row]) -> list[Row]:

@@ -27,8 +27,9 @@ def read(file: IO[bytes], arguments: argparse.Namespace, notation: Notation) -> 
         ):
             raise ValueError(f"it unpacks to over {sheet.MAX_UNPACKED_BYTES >> 20} MiB")
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-    rows = _rows(_chosen(book.worksheets, arguments.sheet), arguments.header_row or 1)
-    return sheet.of_rows(rows, arguments.header_row, notation)
+    worksheet = _chosen(book.worksheets, arguments.sheet)
+    declared, rows = worksheet.max_row or 0, _rows(worksheet, arguments.header_row or 1)
+    return sheet.of_rows(rows, declared, arguments.header_row, notation)
 
 
 def _chosen(worksheets: list[Any], wanted: str | None) -> Any:

@@ -15,6 +15,7 @@ from jaxtyping import PRNGKeyArray
 from jaxmix.families.model import Form
 from jaxmix.host.inputs import as_dataset, as_datasets
 from jaxmix.host.resident import Recipe
+from jaxmix.intervals import Intervals
 from jaxmix.mixture import Mixture
 from jaxmix.mixture.evaluation import in_float64
 from jaxmix.observations import Data, Widths
@@ -139,6 +140,10 @@ class Source:
         n = n if self._has_code else _MOST_IN_BLOCK  # Only code may insist on its own n.
         with in_float64():
             once, again = (self._one(as_key(seed), n) for _ in range(2))
+        if isinstance(once["x"], Intervals):
+            raise TypeError(
+                "A study's sampler returns exact rows. Fit jm.Intervals with jm.select_many."
+            )
         widths = as_dataset(**once).widths
         if _digest(once) != _digest(again):
             raise ValueError(

@@ -77,7 +77,9 @@ def test_a_file_turns_it_on(tmp_path):
     assert (arguments["set_aside"], arguments["truth"].options) == (True, {"set_aside": False})
 
 
-def test_truncation_is_refused(run):
+def test_truncation_and_intervals_are_refused(run):
+    with pytest.raises(TypeError, match="returns exact rows"):
+        run(lambda key, n: jm.Intervals(np.arange(n), np.arange(n) + 1), 40)
     with pytest.raises(TypeError, match="takes no truncation"):
         run(PAIR, 40, truncation=(0, None))
     with pytest.raises(TypeError, match="takes no truncation"):
