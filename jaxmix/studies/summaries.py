@@ -1,6 +1,6 @@
 """From replicates to means with standard errors, and from those to printed tables."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -106,8 +106,8 @@ def parameter_errors(cell: Cell, fits: Records) -> Iterator[dict[str, Any]]:
     costs = np.fmin(losses.separations(cell, fitted).mT, 1e150) ** 2  # They must stay finite.
     pairing = np.array([linear_sum_assignment(cost)[1] for cost in costs], int).reshape(-1, truth.k)
     # A gate is identified only up to a shift, so its coefficients cannot be compared.
-    for name in (name for name in truth.parameters if name in fitted.keys() - {"gate"}):
-        true = np.asarray(truth.parameters[name])
+    for name in (name for name in truth.components if name in fitted.keys() - {"gate"}):
+        true = np.asarray(truth.components[name])
         errors = fitted[name][np.arange(len(pairing))[:, None], pairing] - true
         for place in np.ndindex(true.shape):
             error = errors[:, *place]
@@ -153,8 +153,15 @@ def troubles(statuses: "pd.DataFrame") -> Sections:
     return sections
 
 
-def mixed_versions(versions: "pd.DataFrame") -> Sections:
-    counts = versions.groupby("version")["replicates"].sum()
-    listed = ", ".join(f"{count:,} by {version}" for version, count in counts.items())
-    remark = f"Different versions of jaxmix fitted the data sets ({listed}): see .versions()."
-    return [remark] if len(counts) > 1 else []
+def setting_aside(cells: Sequence[Cell]) -> Sections:
+    names = [*dict.fromkeys(cell.scenario for cell in cells if cell.plan.set_aside)]
+    which = "" if all(cell.plan.set_aside for cell in cells) else f" for {', '.join(names)}"
+    return [f"Atoms and outliers were set aside{which} (set_aside=True)."] if names else []
+
+
+def mixed_versions(cells: Iterable[Records]) -> Sections:
+    names, counts = np.unique(np.concatenate([c["version"] for c in cells]), return_counts=True)
+    listed = ", ".join(
+        f"{n:,} by {name}" for name, n in zip(names.astype(str), counts, strict=True)
+    )
+    return [f"Different versions of jaxmix fitted the data sets ({listed})."] * (len(names) > 1)
