@@ -6,8 +6,8 @@ import sys
 
 from bench import matrix, processes
 
-_CPU_PARTS = "startup", "methods", "pseudo", "bootstrap", "passes", "transfers"
-_GPU_PARTS = "passes", "transfers"
+_CPU_PARTS = "startup", "methods", "pseudo", "bootstrap", "passes", "transfers", "useful"
+_GPU_PARTS = "passes", "transfers", "useful"
 
 if __name__ == "__main__":
     parts = "matrix, defaults, maxima, studies, release, " + ", ".join(_CPU_PARTS)

@@ -1,5 +1,6 @@
 """Cut a job into batches, fit them on threads, and collect the results."""
 
+import dataclasses
 import functools
 import math
 import threading
@@ -15,12 +16,14 @@ from tqdm.auto import tqdm
 
 from jaxmix.families.model import Form
 from jaxmix.host import devices, grouping
+from jaxmix.host.budget import Budget
 from jaxmix.host.devices import Advance, Placement
 from jaxmix.host.fitted import Fitted
 from jaxmix.host.machine import Machine
 from jaxmix.observations import Data
 from jaxmix.search.plan import Plan
 from jaxmix.search.problem import Options
+from jaxmix.search.solution import Solution, Status
 from jaxmix.tables import DataError
 
 _SMALL_JOB = 2**16
@@ -84,6 +87,13 @@ class _Chunk(NamedTuple):
     cells: int
 
 
+class _Batch(NamedTuple):
+    where: Int[np.ndarray, " sets"]
+    """The job's index of each real data set. They come first in `data`."""
+    data: Data
+    form: Form
+
+
 class _Job:
     """Fills in `fitted`. Each chunk writes only its own rows."""
 
@@ -93,6 +103,7 @@ class _Job:
         self.datasets, self.plan = datasets, plan
         self.options, self.seeds = plan.numbers(widths, np.float64), seeds
         self.machine = Machine(plan, len(datasets))
+        self.budget = Budget(self.machine.memory)
         self.fitted = Fitted.blank(plan, widths, len(datasets))
         for index, item in enumerate(datasets):
             if isinstance(item, DataError):
@@ -111,7 +122,7 @@ class _Job:
         chunks = []
         for size, indices in sorted(by_capacity.items(), reverse=True):
             share = math.ceil(len(indices) / machine.threads)
-            parts = math.ceil(len(indices) / self._place(Form(widths), size, share).sets)
+            parts = math.ceil(len(indices) / _place(machine, Form(widths), size, share).sets)
             # So that the threads end together.
             if machine.backend.in_turn and len(machine.devices) == 1:
                 parts = min(machine.threads * math.ceil(parts / machine.threads), len(indices))
@@ -124,32 +135,83 @@ class _Job:
         datasets = {index: self.datasets[index] for index in chunk.indices}
         groups = grouping.screened(datasets, self.fitted, self.machine.backend)
         for (form, capacity), samples in groups.items():
-            placement = self._place(form, capacity, chunk.share)
-            while where := list(samples)[: placement.sets]:
-                # Popped, so that long data is held only once.
-                batch = grouping.stacked([*map(samples.pop, where)], capacity, placement)
-                self._fit_batch(np.array(where), batch, form, placement, advance)
+            by_order = defaultdict(list)
+            for index, data in samples.items():
+                by_order[self.machine.highest_order(form, len(data))].append(index)
+            for max_k, indices in by_order.items():
+                machine = self.machine.replace(plan=dataclasses.replace(self.plan, max_k=max_k))
+                placement = _place(machine, form, capacity, chunk.share)
+                for where in _cut(np.array(indices), placement.sets):
+                    # Popped, so that long data is held only once.
+                    batch = grouping.stacked([*map(samples.pop, where)], capacity, placement)
+                    self._fit_batch(_Batch(where, batch, form), machine, placement, advance)
 
     def _fit_batch(
-        self,
-        where: Int[np.ndarray, " sets"],
-        batch: Data,
-        form: Form,
-        placement: Placement,
-        advance: Advance,
+        self, batch: _Batch, machine: Machine, placement: Placement, advance: Advance
     ) -> None:
         """Data sets whose clusters prove too narrow for float32 are searched again."""
-        fast, precise = (self.machine.search(form, precise) for precise in (False, True))
+        where, data, form = batch
+        search, seeds = machine.search(form), None if self.seeds is None else self.seeds[where]
+        options = self.options
+        if search.max_k < self.plan.max_k:
+            options = machine.plan.numbers(form.widths, np.float64)
+        options = for_each(options, data.weight[: len(where)].sum(1), seeds)
         report = advance and (lambda share: advance(share * len(where)))
-        seeds = None if self.seeds is None else self.seeds[where]
-        options = for_each(self.options, batch.weight[: len(where)].sum(1), seeds)
-        found = placement.fit(fast, batch, options, report)
-        self.fitted.put(where, found)
+        try:
+            with self.budget.taking(placement.memory):
+                found = placement.fit(search, data, options, report)
+        except jax.errors.JaxRuntimeError as error:
+            if not devices.is_exhausted(error):
+                raise
+            found, cause = None, str(error)  # Leaving the handler frees what the attempt held.
+        if found is None:
+            self._fit_in_half(batch, machine, placement, cause)
+            return
+        self.fitted.put(where, self._with_infeasible(found, len(where)))
         again = np.flatnonzero(found.needs_precision[: len(where), 0])
-        if len(again) and precise != fast:
-            batch = devices.taken(batch, np.resize(again, placement.sets))
-            found = placement.fit(precise, batch, devices.taken(options, again))
-            self.fitted.put(where[again], found)
+        if len(again) and search.is_retried:
+            self._fit_again(batch, again, machine.precise())
 
-    def _place(self, form: Form, capacity: int, share: int) -> Placement:
-        return self.machine.place(form, capacity, share, self.machine.memory / self.machine.threads)
+    def _fit_in_half(self, batch: _Batch, machine: Machine, failed: Placement, cause: str) -> None:
+        """After a device has run out. The job's later batches keep to the smaller budget."""
+        machine = machine.replace(memory=failed.memory // 2)
+        self.budget.total = self.machine.memory = min(self.machine.memory, machine.memory)
+        if _place(machine, batch.form, len(batch.data), len(batch.where)).memory >= failed.memory:
+            raise MemoryError(
+                f"The device has no room for one data set of {len(batch.data):,} rows, which takes "
+                f"about {failed.memory / 2**20:,.0f} MiB however it is cut. Free its memory, or "
+                f"use fewer rows, columns or orders. {cause}"
+            )
+        self._fit_again(batch, np.arange(len(batch.where)), machine)
+
+    def _fit_again(self, batch: _Batch, chosen: Int[np.ndarray, " sets"], machine: Machine) -> None:
+        placement = _place(machine, batch.form, len(batch.data), len(chosen))
+        for part in _cut(chosen, placement.sets):
+            data = devices.taken(batch.data, np.resize(part, placement.sets))
+            data.weight[len(part) :] = 0
+            self._fit_batch(_Batch(batch.where[part], data, batch.form), machine, placement, None)
+
+    def _with_infeasible(self, found: Solution, count: int) -> Solution:
+        """With the infeasible orders that the search left out."""
+        if (searched := found.status.shape[1]) == len(self.plan.orders):
+            return found
+        whole = Fitted.blank(self.plan, self.fitted.widths, count).solutions
+        whole.status[found.status[:count, 0] != Status.INVALID.code, searched:] = (
+            Status.INFEASIBLE.code
+        )
+        whole.n[:], whole.needs_precision[:] = (
+            found.n[:count, :1],
+            found.needs_precision[:count, :1],
+        )
+        for mine, theirs in zip(*map(jax.tree.leaves, (whole, found)), strict=True):
+            mine[tuple(map(slice, theirs[:count].shape))] = theirs[:count]
+        return whole
+
+
+def _place(machine: Machine, form: Form, capacity: int, count: int) -> Placement:
+    """For one thread's data sets."""
+    return machine.place(form, capacity, count, machine.memory / machine.threads)
+
+
+def _cut(indices: Int[np.ndarray, " sets"], size: int) -> list[Int[np.ndarray, " size"]]:
+    return np.split(indices, range(size, len(indices), size))

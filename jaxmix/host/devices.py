@@ -20,10 +20,11 @@ from jaxtyping import Array, Int
 from jaxmix.compat import enable_x64, single_device_sharding
 from jaxmix.observations import Data
 from jaxmix.search import select
-from jaxmix.search.backend import Backend
-from jaxmix.search.problem import Options, Search
+from jaxmix.search.backend import Backend, host
+from jaxmix.search.problem import Options, Search, Stage
 from jaxmix.search.solution import Solution
 from jaxmix.tracing import varying_like
+from jaxmix_kernels import POINTS_AXIS, along_points, can_shard, distrust_mosaic
 
 _MOST_SEARCHES = 24
 """That stay compiled. On a CPU each holds up to 2,000 of a process's 65,530 memory mappings."""
@@ -42,20 +43,30 @@ Advance = Callable[[float], Any] | None
 class _Compiled(NamedTuple):
     executable: "Future[Any]"
     x64: bool
-    sharding: Sharding
+    shardings: Any
+    """Those of its arguments."""
 
 
 _programs: OrderedDict[Hashable, list[_Compiled]] = OrderedDict()
 _finding = threading.Lock()
+_collective = threading.Lock()
+"""Devices that add across each other must all start their programs in the same order."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Placement:
-    """The devices that share a batch, and the number of data sets that it is padded to."""
+    """The devices that share a batch, and the number of data sets that it is padded to.
+
+    Attributes:
+        memory: the bytes that it is expected to take on each.
+        splits_rows: whether they share the rows of one data set, and not the data sets.
+    """
 
     backend: Backend
     devices: tuple[jax.Device, ...]
     sets: int
+    memory: int = dataclasses.field(compare=False)
+    splits_rows: bool = False
 
     def fit(
         self, search: Search, data: Data, options: Options, advance: Advance = None
@@ -64,12 +75,14 @@ class Placement:
         arrays: Any = data, *self.settings(options)
         if not self.backend.in_turn or len(self.devices) > 1:  # One CPU reads them in place.
             arrays = upload(arrays, self.sharding())
-        return download(self.run(search, *arrays, advance=advance))
+        with _collective if self.splits_rows else contextlib.nullcontext():
+            return download(self.run(search, *arrays, advance=advance))
 
     def settings(self, options: Options) -> tuple[Options, Int[np.ndarray, " devices"]]:
         """The options padded to `sets`, and the number of real data sets on each device."""
-        count, each = len(options.seed), self.sets // len(self.devices)
-        counts = np.clip(count - each * np.arange(len(self.devices)), 0, each).astype(np.int32)
+        parts = 1 if self.splits_rows else len(self.devices)
+        count, each = len(options.seed), self.sets // parts
+        counts = np.clip(count - each * np.arange(parts), 0, each).astype(np.int32)
         return taken(options, np.arange(self.sets) % count), counts
 
     def run(
@@ -81,14 +94,50 @@ class Placement:
         *,
         advance: Advance = None,
     ) -> Solution:
-        """From the device to the device."""
-        stages = self._stages(search, counts, data, options)
+        """From the device to the device. If a kernel that was not forced fails, XLA takes over."""
+        try:
+            return self._run(search, data, options, counts, advance)
+        except Exception as error:
+            if search.fallback is None or is_exhausted(error):
+                raise
+            plain = dataclasses.replace(search, layouts=search.fallback)
+            found = self._run(plain, data, options, counts, advance)
+            distrust_mosaic(self.backend.device, error)  # Only now is it known to be the cause.
+            return found
+
+    def sharding(self) -> Sharding:
+        """That of a batch's data."""
+        return _sharding((host().device,) if self._prepares_on_host else self.devices)
+
+    def stages(self, search: Search, counts: Any, data: Data, options: Options) -> list[_Compiled]:
+        """The arrays may be only shapes. A search that failed to compile is tried again."""
+        search = dataclasses.replace(search, backend=self.backend)
+        leaves, structure = jax.tree.flatten((counts, data, options))
+        key = self, search, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        with _finding:
+            stages = _programs.pop(key, None)
+            if stages is None or any(map(_has_failed, stages)):
+                stages = self._compile(search, counts, data, options)
+            _programs[key] = stages
+            if len(_programs) > _MOST_SEARCHES:
+                _programs.popitem(last=False)
+        return stages
+
+    @property
+    def _prepares_on_host(self) -> bool:
+        """The first stage and the last need float64, and all of a data set's rows."""
+        return self.splits_rows or not self.backend.has_float64
+
+    def _run(
+        self, search: Search, data: Data, options: Options, counts: Array, advance: Advance
+    ) -> Solution:
+        stages = self.stages(search, counts, data, options)
         queue = iter(stages)
 
         def call(function: Any, static: Any, *arrays: Any) -> Any:
             stage, given = next(queue), (counts, *arrays)
-            if not self.backend.has_float64:
-                given = upload(given, stage.sharding)
+            if self._prepares_on_host:
+                given = upload(given, stage.shardings)
             with enable_x64(stage.x64):
                 result = stage.executable.result()(*given)
             if advance:
@@ -98,52 +147,68 @@ class Placement:
 
         return select.run(search, data, options, call)
 
-    def sharding(self, float64: bool = True) -> Sharding:
-        """A device without float64 leaves the first stage and the last to the host's CPU."""
-        if float64 and not self.backend.has_float64:
-            return _sharding(tuple(jax.local_devices(backend="cpu")[:1]))
-        return _sharding(self.devices)
-
-    def _stages(self, search: Search, *arrays: Any) -> list[_Compiled]:
-        leaves, structure = jax.tree.flatten(arrays)
-        key = self, search, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        with _finding:
-            stages = _programs.pop(key, None)
-            if stages is None or any(map(_has_failed, stages)):
-                stages = self._compile(search, *arrays)
-            _programs[key] = stages
-            if len(_programs) > _MOST_SEARCHES:
-                _programs.popitem(last=False)
-        return stages
-
     def _compile(
         self, search: Search, counts: Any, data: Data, options: Options
     ) -> list[_Compiled]:
         """Trace the stages in turn. Each compiles on a thread of its own meanwhile."""
         stages, pool = [], ThreadPoolExecutor()
 
-        def begin(function: Any, static: Any, *arrays: Any) -> Any:
+        def begin(function: Any, static: Search | Stage, *arrays: Any) -> Any:
+            given = counts, *arrays
             x64 = any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(arrays))
-            sharding = self.sharding(x64)
-            batched = _in_turn if self.backend.in_turn else _side_by_side
+            on_host = self._prepares_on_host and (
+                isinstance(static, Search) or (x64 and not self.backend.has_float64)
+            )
+            batched = _in_turn if on_host or self.backend.in_turn else _side_by_side
             program = functools.partial(batched, jax.jit(functools.partial(function, static)))
-            if isinstance(sharding, NamedSharding):
-                program = jax.shard_map(
-                    program, mesh=sharding.mesh, in_specs=_SETS, out_specs=_SETS
-                )
-            with enable_x64(x64):
+            devices = (host().device,) if on_host else self.devices
+            shardings, mesh = self._shardings(devices, given)
+            if mesh and not self.splits_rows:
+                program = jax.shard_map(program, mesh=mesh, in_specs=_SETS, out_specs=_SETS)
+            with enable_x64(x64), jax.set_mesh(mesh) if mesh else contextlib.nullcontext():
                 shapes = jax.tree.map(
-                    lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
-                    (counts, *arrays),
+                    lambda leaf, on: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=on),
+                    given,
+                    shardings,
                 )
                 lowered = jax.jit(program).lower(*shapes)
-            executable = pool.submit(lowered.compile, _compiler_options(self.devices[0]))
-            stages.append(_Compiled(executable, x64, sharding))
+            executable = pool.submit(lowered.compile, _compiler_options(devices[0]))
+            stages.append(_Compiled(executable, x64, shardings))
             return lowered.out_info
 
         select.run(search, data, options, begin)
         pool.shutdown(wait=False)
         return stages
+
+    def _shardings(self, devices: tuple[jax.Device, ...], given: Any) -> tuple[Any, Mesh | None]:
+        """One for each array, and their mesh. Where rows are split, every device has a copy of all
+        else, and a stage with no long level runs on the first.
+        """
+
+        def is_long(node: Any) -> bool:
+            return isinstance(node, Data) and can_shard(len(node), len(devices))
+
+        if self.splits_rows and not any(map(is_long, jax.tree.leaves(given, is_long))):
+            devices = devices[:1]
+        if not self.splits_rows or len(devices) == 1:
+            sharding = _sharding(devices)
+            return jax.tree.map(lambda _: sharding, given), getattr(sharding, "mesh", None)
+        mesh = Mesh(np.array(devices), (POINTS_AXIS,))
+
+        def spread(node: Any) -> Any:
+            if not is_long(node):
+                return NamedSharding(mesh, PartitionSpec())
+            rows = node.map_rows(lambda leaf: NamedSharding(mesh, along_points(leaf)))
+            return jax.tree.map(
+                lambda leaf: leaf if isinstance(leaf, Sharding) else spread(leaf), rows
+            )
+
+        return jax.tree.map(spread, given, is_leaf=is_long), mesh
+
+
+def is_exhausted(error: BaseException) -> bool:
+    """Whether a device has run out of memory. XLA says so only in words."""
+    return "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower()
 
 
 def taken(batch: Any, sets: Any) -> Any:

@@ -1,52 +1,111 @@
 """This process's devices, cores and memory, and the size of batch that suits them."""
 
+import copy
+import dataclasses
 import math
 import os
+from typing import Any
 
 import numpy as np
 
 from jaxmix.families.model import Form
+from jaxmix.host import budget
 from jaxmix.host.devices import Placement
-from jaxmix.search import coreset
+from jaxmix.search import backend
 from jaxmix.search.backend import Backend, local_devices
 from jaxmix.search.plan import Plan
 from jaxmix.search.problem import Search
+from jaxmix_kernels import can_shard
 
 _MOST_THREADS = 16
 _CPU_SETS, _CPU_CELLS = 32, 2**18
 _ACCELERATOR_SETS = (1, 16, 128, 256, 512, 1024, 2048, 4096)
+_LEAST_ROOM = 2**20
+"""Smaller steps would save little beside the rows and the parameters, which are never cut."""
+_WORTH_A_PROGRAM = 2**20
+"""The parameters that leaving out infeasible orders must save, as it compiles the search anew."""
 
 
 class Machine:
     """For a job of `count` data sets."""
 
     def __init__(self, plan: Plan, count: int) -> None:
-        found = local_devices()
-        self.plan, self.devices = plan, found if count >= len(found) else found[:1]
-        self.backend = Backend.of(found[0])
+        self.plan, self.found, self.is_precise = plan, local_devices(), False
+        self.devices = self.found if count >= len(self.found) else self.found[:1]
+        self.backend = Backend.of(self.found[0])
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.threads = min(cores or 1, _MOST_THREADS, max(count, 1))
-        # The bytes of working memory for all the batches that are in flight.
-        self.memory = plan.memory or (found[0].memory_stats() or {}).get("bytes_limit", 2**31) / 2
+        # The bytes of working memory on each device, for all the batches that are in flight.
+        limit = (self.found[0].memory_stats() or {}).get("bytes_limit", 2**31)
+        self.memory = plan.memory or limit / 2
 
-    def search(self, form: Form, precise: bool = False) -> Search:
-        """Starts run in float32 and in the fastest layout, unless they must be `precise`."""
+    def replace(self, **changes: Any) -> "Machine":
+        machine = copy.copy(self)
+        vars(machine).update(changes)
+        return machine
+
+    def precise(self) -> "Machine":
+        """For a search that is in float64 throughout, if need be on the host's CPU."""
+        if self.backend.has_float64:
+            return self.replace(is_precise=True)
+        host = backend.host()
+        return self.replace(
+            is_precise=True, backend=host, found=(host.device,), devices=(host.device,)
+        )
+
+    def highest_order(self, form: Form, rows: int) -> int:
+        """The one to search up to. Every order is padded to it, which wide data cannot afford."""
+        plan = self.plan
+        model = plan.family.model(form, plan.bounds)
+        if plan.max_k**2 * model.size <= _WORTH_A_PROGRAM:
+            return plan.max_k
+        feasible = plan.orders[model.rows_needed(plan.orders) <= rows]
+        highest = int(feasible.max(initial=plan.init.k if plan.init else plan.min_k))
+        saved = (plan.max_k**2 - highest**2) * model.size
+        return highest if saved > _WORTH_A_PROGRAM else plan.max_k
+
+    def search(self, form: Form) -> Search:
+        """Starts run in float32 and in the fastest layout, unless they must be precise."""
+        if self.is_precise:
+            return self.plan.search(form, self.backend, (np.float64, np.float64), "xla")
         final = np.float64 if self.backend.has_float64 else np.float32
-        dtypes = final if precise else np.float32, final
-        return self.plan.search(form, self.backend, dtypes, "xla" if precise else None)
+        search = self.plan.search(form, self.backend, (np.float32, final))
+        rough, exact = search.layouts
+        if not self.backend.has_float64:  # The matrix products cancel too much to converge with.
+            exact = self.plan.layout or "xla"
+        is_retried = search.dtypes[0] == np.float32 or rough != "xla"
+        return dataclasses.replace(search, layouts=(rough, exact), is_retried=is_retried)
 
     def place(self, form: Form, capacity: int, count: int, memory: float) -> Placement:
-        """For batches of this shape, of which one thread has `count` data sets to fit."""
-        search, columns, shared = self.search(form), sum(form.widths), len(self.devices)
-        fits = (search.starts + search.max_k) * search.max_k
-        per_set = 64 * (columns + 2) * capacity + 256 * fits * (columns + 1) ** 2
+        """For `count` data sets of this shape, in batches that take `memory` on each device.
+
+        One that alone takes more is spread over the devices, or else cut into smaller steps. Only
+        the machine's whole memory forces that, since it compiles another program.
+        """
+        search = self.search(form)
+
+        def taken(on: Backend, sets: int = 1, shards: int = 1) -> int:
+            return budget.of_batch(dataclasses.replace(search, backend=on), capacity, sets, shards)
+
+        on, shards, whole = self.backend, 1, self.memory
+        if self.devices != self.found or taken(on) > whole:
+            shards = max(
+                d for d in range(1, len(self.found) + 1) if d == 1 or can_shard(capacity, d)
+            )
+        while taken(on, 1, shards) > whole and on.room > _LEAST_ROOM:
+            on = dataclasses.replace(on, room=on.room // 2)
+        if shards > 1:
+            return Placement(on, self.found[:shards], 1, taken(on, 1, shards), splits_rows=True)
+
+        each = self._most_sets(form, capacity, count)
+        while each > 1 and taken(on, each) > memory:
+            each //= 2
+        return Placement(on, self.devices, len(self.devices) * each, taken(on, each))
+
+    def _most_sets(self, form: Form, capacity: int, count: int) -> int:
+        """On each device. There are few sizes, so that jobs share their programs."""
         if self.backend.in_turn:
-            most = _CPU_SETS * (4 if count > 8 * _CPU_SETS * shared else 1)
-            each = max(1, min(most, _CPU_CELLS // capacity // columns, int(memory // per_set)))
-            return Placement(self.backend, self.devices, shared * each)
-        coarse = coreset.sizes(search.model, capacity, search.max_k)[0]
-        per_set += 32 * fits * coarse * (columns + 1) * (form.missing + 1)
-        wanted = min(math.ceil(count / shared), _ACCELERATOR_SETS[-1])
-        each = next(size for size in _ACCELERATOR_SETS if size >= wanted)
-        most = 2 ** int(math.log2(max(1, memory // per_set)))
-        return Placement(self.backend, self.devices, shared * min(each, most))
+            most = _CPU_SETS * (4 if count > 8 * _CPU_SETS * len(self.devices) else 1)
+            return max(1, min(most, _CPU_CELLS // capacity // sum(form.widths)))
+        wanted = min(math.ceil(count / len(self.devices)), _ACCELERATOR_SETS[-1])
+        return next(size for size in _ACCELERATOR_SETS if size >= wanted)

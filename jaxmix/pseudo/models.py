@@ -5,6 +5,7 @@ A row of theta is (log weight, location, log scale), and the problem's setting i
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,7 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxmix.families.model import TINY_MASS, Conditions, Mixing, Statistics, Units
+from jaxmix.families.model import TINY_MASS, Conditions, Mixing, Model, Units
 from jaxmix.observations import Data
 from jaxmix.pseudo.bandwidth import window_bandwidth
 from jaxmix.pseudo.objectives import gram, log_weights, normal
@@ -55,10 +56,12 @@ class _Passes:
         at = self.frozen(mixture)
         free, mixing = jnp.stack([at.loc, jnp.log(at.variance) / 2], 1), Mixing(at.log_weight, None)
 
-        def statistics(data: Data, under: Conditions) -> Statistics:
-            return self.target.model.statistics(mixing, free, data, under)
+        model = self.target.model
 
-        _, sums, _ = self.target.over_data(statistics).own
+        def sums_of(data: Data, under: Conditions, mixing: Mixing, free: Array) -> Sums:
+            return model.statistics(mixing, free, data, under).own[1]
+
+        sums = self.target.over_data(sums_of, mixing, free)
         moments = sums.mass[:, 0], sums.cross[:, 0, 0], sums.scatter[:, 0, 0]
         tangent = moments[0] * (mixture.log_weight - at.log_weight)
         tangent += self._tangent(moments, mixture.loc, mixture.variance)
@@ -67,17 +70,18 @@ class _Passes:
     def overlaps(self, loc: Vector, variance: Vector) -> Vector:
         """b: the inner products of the components with the kernel estimate."""
         variance += self.bandwidth**2
-        at_loc, at_variance = self.frozen((loc[:, None], variance[:, None]))
 
-        def of_tile(points: Points) -> tuple[Vector, ...]:
-            residual = points.values - at_loc
-            kernels = normal(residual, at_variance)
+        def of_tile(loc: Vector, variance: Vector, points: Points) -> tuple[Vector, ...]:
+            residual = points.values - loc[:, None]
+            kernels = normal(residual, variance[:, None])
             terms = kernels, kernels * residual, kernels * residual**2
             return tuple(einsum("kn,n->k", term, points.weight) for term in terms)
 
-        moments = self.target.over_data(
-            lambda data, under: over_tiles(of_tile, data.points, under.visit.tile, data.used)
-        )
+        def over(data: Data, under: Conditions, *at: Vector) -> tuple[Vector, ...]:
+            sums_of = functools.partial(of_tile, *at)
+            return over_tiles(sums_of, data.points, under.visit.tile, data.used)
+
+        moments = self.target.over_data(over, *self.frozen((loc, variance)))
         return (moments[0] + self._tangent(moments, loc, variance)) / self.target.problem.n
 
     def _tangent(self, moments: tuple[Vector, ...], loc: Vector, variance: Vector) -> Vector:
@@ -156,6 +160,9 @@ class L2Objective(KernelObjective):
 @dataclasses.dataclass(frozen=True)
 class SmoothedObjective(KernelObjective):
     free_weights: bool
+
+    def passes(self, model: Model) -> int:
+        return len(_HERMITE[0]) + 1
 
     def value(self, given: _Normals, live: Mask, data: _Passes) -> _Value:
         if self.free_weights:

@@ -6,16 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxmix.families.model import Model
 from jaxmix.observations import Data
-from jaxmix_kernels import Layout, check_layout, choose_layout
+from jaxmix_kernels import Layout, check_layout, choose_layout, trusts_mosaic
 
 _LANES = 128
 """Sizes are multiples of this: a TPU's vector, a GPU's block, and what fits a CPU's first cache."""
-_LONGEST_TILE = 2**14
-"""On an accelerator. It bounds the memory of a pass, and keeps float32 sums accurate."""
+_LONGEST_TILE = 2**16
+"""On an accelerator. It keeps float32 sums accurate."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,20 +25,40 @@ class Backend:
     """Attributes:
     in_turn: a vmapped loop pays for its slowest member, which only an accelerator can afford.
         So a CPU takes data sets and orders in turn, and skips padding.
+        room: the bytes that one step of one data set's search may work in. A step that would take
+            more is cut over its rows, starts or orders, which changes only the rounding.
     """
 
     device: jax.Device
     in_turn: bool
     has_float64: bool
+    room: int = 2**27
 
     @staticmethod
     def of(device: jax.Device) -> "Backend":
         return Backend(device, device.platform == "cpu", device.platform != "tpu")
 
-    def map(self, function: Callable[..., Any], *stacked: Any) -> Any:
+    def at_once(self, count: int, each: int) -> int:
+        """How many of `count` things have room, at `each` bytes."""
+        return -(-count // -(-count // max(self.room // each, 1)))
+
+    def in_blocks(self, function: Callable[..., Any], *stacked: Any, each: int) -> Any:
+        """`function`, which maps the leading axis, on as many entries at a time as have room."""
+        count = len(jax.tree.leaves(stacked)[0])
+        if (size := self.at_once(count, each)) == count:
+            return function(*stacked)
+
+        def of_block(entries: Any) -> Any:
+            return function(*jax.tree.map(lambda leaf: jnp.asarray(leaf)[entries], stacked))
+
+        blocks = np.arange(-(-count // size) * size).clip(max=count - 1).reshape(-1, size)
+        found = lax.map(of_block, blocks.astype(np.int32))
+        return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:count], found)
+
+    def map(self, function: Callable[..., Any], *stacked: Any, each: int = 1) -> Any:
         if self.in_turn:
-            return lax.map(lambda each: function(*each), stacked)
-        return jax.vmap(function)(*stacked)
+            return lax.map(lambda entry: function(*entry), stacked)
+        return self.in_blocks(jax.vmap(function), *stacked, each=each)
 
     def capacity(self, rows: int) -> int:
         """What the host pads data to, so that similar jobs share their programs. Where padding is
@@ -46,14 +68,21 @@ class Backend:
             return 3 * 2 ** max(9, math.ceil(math.log2(max(rows, 1) / 3)))
         return padded(rows)
 
-    def tile(self, data: Data, is_wide: bool) -> int | None:
+    def tile(self, data: Data, is_wide: bool, row_bytes: int = 1) -> int | None:
         """The rows that a pass takes at a time. `is_wide`: for several fits side by side."""
-        if not self.in_turn:
-            return math.gcd(len(data), _LONGEST_TILE) if len(data) > _LONGEST_TILE else None
-        if data.grain is not None:
+        if self.in_turn and data.grain is not None:
             return None
-        is_short = is_wide or len(data) <= (2**15 if len(data.values) == 1 else 2**11)
-        return math.gcd(len(data), _LANES if is_short else 4 * _LANES)
+        return self.tile_of(len(data), len(data.values), is_wide, row_bytes)
+
+    def tile_of(self, rows: int, columns: int, is_wide: bool, row_bytes: int) -> int | None:
+        """The same from the shape alone. It divides `rows`."""
+        most = min(max(self.room // row_bytes, _LANES // 8), _LONGEST_TILE)
+        if self.in_turn:
+            is_short = is_wide or rows <= (2**15 if columns == 1 else 2**11)
+            most = min(most, _LANES if is_short else 4 * _LANES)
+        elif rows <= most:
+            return None
+        return math.gcd(rows, 2 ** int(math.log2(most)))
 
     def layout(
         self, model: Model, max_k: int, forced: Layout | None, float32: bool, missing: bool
@@ -66,7 +95,13 @@ class Backend:
             "gate": bool(concomitants),
         }
         if forced is None:
-            return choose_layout(self.device, float32=float32, **shape)
+            is_plain = not (
+                model.form.has_ties or model.form.needs_cdf
+            )  # The kernels have no more.
+            chosen = choose_layout(self.device, float32=float32 and is_plain, **shape)
+            if chosen != "mosaic" or trusts_mosaic(self.device):
+                return chosen
+            return choose_layout(self.device, float32=False, **shape)
         check_layout(forced, self.device, **shape)
         return "xla" if forced == "mosaic" and not float32 else forced
 
@@ -83,6 +118,11 @@ def local_devices() -> tuple[jax.Device, ...]:
     if isinstance(default, jax.Device):
         return (default,)
     return tuple(jax.local_devices(backend=default))
+
+
+def host() -> Backend:
+    """This process's CPU, beside any accelerator."""
+    return Backend(jax.local_devices(backend="cpu")[0], in_turn=True, has_float64=True)
 
 
 def default_backend() -> Backend:

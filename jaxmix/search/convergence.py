@@ -43,7 +43,7 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
     fits = jax.tree.map(lambda leaf: leaf[-len(orders) :], lax.stop_gradient(before.fits))
     fits = cast(fits, problem.n.dtype)
     wanted = problem.feasible[-len(orders) :] & jnp.isfinite(fits.objective)
-    if search.dtypes[0] != search.dtypes[1]:  # The host will search this data set again.
+    if search.is_retried:
         wanted &= ~before.needs_precision
 
     def on_level(state: _State, turn: Int[Array, ""]) -> tuple[_State, None]:
@@ -103,7 +103,8 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     budget, is_start = state.pending * (allowed + 2), state.needed & is_coreset
     goal = Goal(jnp.where(state.needed, tol, jnp.inf), budget, state.feasible, is_start)
     solve = functools.partial(stage.solve, problem, turn)
-    after = search.backend.map(solve, orders, state.guarded | is_thinned, before.theta, goal)
+    each, guarded = stage.fit_bytes(tol.dtype.itemsize), state.guarded | is_thinned
+    after = search.backend.map(solve, orders, guarded, before.theta, goal, each=each)
     after = after._replace(steps=jnp.minimum(before.steps + jnp.maximum(after.steps - 2, 1), most))
     fits = where(state.pending, after, before)
 

@@ -11,14 +11,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxmix.families.model import TINY_MASS, Conditions, Free
+from jaxmix.families.model import TINY_MASS, Conditions, Free, Model
 from jaxmix.observations import Data
 from jaxmix.search import gating
 from jaxmix.search.likelihood import Likelihood
 from jaxmix.search.problem import Target
 from jaxmix.search.settings import CONVERGENCE
 from jaxmix.solvers.loop import Evaluation, Iterate, Theta
-from jaxmix.tracing import any_in_batch, varying_like
+from jaxmix.tracing import any_in_batch, varying_like, where
 from jaxmix_kernels import einsum
 
 
@@ -37,7 +37,7 @@ class _Second(NamedTuple):
     """Σ r (s sᵀ + ∇² log density)."""
     squares: Float[Array, "d k"]
     """Σ r s²."""
-    outer: Float[Array, "d*k d*k"]
+    outer: Float[Array, "d k d k"]
     """Σ (r s)(r s)ᵀ, across the components."""
 
 
@@ -48,6 +48,9 @@ class Curvature(Likelihood):
     n · Σ weight is subtracted in place of normalising the weights, which leaves the maximum where
     it is, and makes that term diagonal.
     """
+
+    def passes(self, model: Model) -> int:
+        return model.size**2
 
     def evaluate(self, theta: Theta, target: Target, gradient: bool) -> Evaluation:
         if not gradient:
@@ -63,7 +66,7 @@ class Curvature(Likelihood):
         own = second.own + jnp.pad(bend, ((1, 0), (1, 0), (0, 0)))
         own = own.at[0, 0].add(-expected)
         blocks = own[:, None] * np.eye(len(live), dtype=bool)[:, None]
-        information = second.outer.reshape(blocks.shape) - blocks
+        information = second.outer - blocks
 
         # What one row knows of each parameter. A component with no rows stays where it is.
         count = second.squares[0]
@@ -85,29 +88,35 @@ def _sums(target: Target, log_weight: Array, free: Free) -> tuple[_First, _Secon
     also give nearly the rows' gradient, which they do unless a component is as narrow as a node.
     """
 
-    def over(data: Data, under: Conditions, both: bool = True) -> Any:
-        sums = functools.partial(_of_tile, target, log_weight, free, both)
-        return varying_like(data.values, data.over_tiles(sums, under.visit.tile))
+    model = target.model
 
-    if target.model.coreset != "nodes" or len(target.visits) == 1:
-        return target.over_data(over)
-    on_nodes, on_rows = (
-        functools.partial(over, data, target.under._replace(visit=visit))
-        for data, visit in target.visits
-    )
-    rough, second = on_nodes()
-    first = lax.cond(target.level > 0, lambda: on_rows(False)[0], lambda: rough)
+    def over(both: bool, data: Data, under: Conditions, *own: Array) -> Any:
+        sums = functools.partial(_of_tile, model, *own, under.visit.averaging, both)
+        return data.over_tiles(sums, under.visit.tile)
+
+    def on(level: int, both: bool, is_wanted: Any = True) -> Any:
+        sums = functools.partial(over, both)
+        return target.over(level, sums, log_weight, free, is_wanted=is_wanted)
+
+    if model.coreset != "nodes" or len(target.visits) == 1:
+        return target.over_data(functools.partial(over, True), log_weight, free)
+    rough, second = on(0, True)
+    first = lax.cond(target.level > 0, lambda: on(1, False)[0], lambda: rough)
     error = ((first.slope - rough.slope) ** 2 / (second.squares + TINY_MASS)).sum() / 2
-    is_unresolved = any_in_batch(error > CONVERGENCE.node_error * target.tol)
-    return first, lax.cond(is_unresolved, lambda: on_rows()[1], lambda: second)
+    is_unresolved = error > CONVERGENCE.node_error * target.tol
+
+    def exact() -> _Second:
+        return where(is_unresolved, on(1, True, is_unresolved)[1], second)
+
+    return first, lax.cond(any_in_batch(is_unresolved), exact, lambda: second)
 
 
 def _of_tile(
-    target: Target, log_weight: Array, free: Free, both: bool, data: Data
+    model: Model, log_weight: Array, free: Free, averaging: Any, both: bool, data: Data
 ) -> tuple[_First, _Second | None]:
-    model, weight = target.model, data.weight
+    weight = data.weight
     if data.jitter is not None:
-        data = data.replace(jitter=target.under.visit.averaging * data.jitter)
+        data = data.replace(jitter=averaging * data.jitter)
     log_densities = functools.partial(model.log_densities, data=data, layout="xla")
     log_density, score, bend = _derivatives(log_densities, free, both)
     joint = log_weight[:, None] + log_density
@@ -135,7 +144,8 @@ def _of_tile(
     spread = [each.reshape(-1, len(weight)) * jnp.sqrt(weight) for each in shares]
     pairs = (0, 0), (0, 1), (1, 1)  # Joining them first would cost more than the products do.
     corner, side, rest = (einsum("an,bn->ab", spread[a], spread[b]) for a, b in pairs)
-    return first, _Second(own, squares, jnp.block([[corner, side], [side.T, rest]]))
+    outer = jnp.block([[corner, side], [side.T, rest]]).reshape(2 * squares.shape)
+    return first, _Second(own, squares, outer)
 
 
 def _derivatives(function: Callable[[Free], Array], free: Free, both: bool) -> tuple[Any, Any, Any]:

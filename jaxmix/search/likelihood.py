@@ -20,7 +20,9 @@ class Likelihood(Objective):
         live, columns = under.live[:, None], [theta.shape[1] - model.size]
         logits, free = jnp.split(theta, columns, axis=1)
         mixing = gating.mixing(logits, under.live)
-        found = target.over_data(lambda data, under: model.statistics(mixing, free, data, under))
+        found = target.over_data(
+            lambda data, under, *own: model.statistics(*own, data, under), mixing, free
+        )
         weights, by_logits = gating.update(logits, mixing, found, under, min_weight)
         own = model.update(free, found, under)
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmix.search import degeneracy
+from jaxmix.search import degeneracy, footprint
 from jaxmix.search.problem import Problem, Progress, Search, Stage
 from jaxmix.search.pruning import ranking
 from jaxmix.search.settings import GUARD, ROUNDS, STARTS
@@ -30,7 +30,9 @@ class _State(NamedTuple):
     first: Int[Array, ""]
     """The lowest order that has rounds on this level."""
     laps: Int[Array, " max_k"]
-    """The rounds that it has had there, a brief one aside."""
+    """The rounds that it has had there, a brief one aside. Each block of starts counts as one."""
+    is_doubted: Bool[Array, ""]
+    """Whether an earlier block of this round's starts has earned another round."""
     settled: Bool[Array, " max_k"]
     needed: Bool[Array, " max_k"]
     """The others are being pruned, and have one brief round on the first level."""
@@ -53,11 +55,11 @@ def multistart(stage: Stage, problem: Problem, before: Progress | None) -> Progr
         rounds = _Rounds(stage, problem, turn, before.needed & (turn > 0), given)
         fits = before.fits._replace(log_likelihood=before.fits.log_likelihood + jnp.nan)
         first = jnp.maximum(before.first, 1 + turn)  # One component has nothing to search for.
-        start = _State(fits, first, 0 * before.laps, nowhere, before.needed, turn > 0)
+        start = _State(fits, first, 0 * before.laps, nowhere[0], nowhere, before.needed, turn > 0)
         start = varying_like(problem.n, start)
         return lax.while_loop(lambda state: rounds.due(state).any(), rounds.run, start), None
 
-    start = _State(given, first, 0 * given.steps, nowhere, ~nowhere, nowhere[0])
+    start = _State(given, first, 0 * given.steps, nowhere[0], nowhere, ~nowhere, nowhere[0])
     turns = jnp.arange(len(stage.levels), dtype=jnp.int32)
     end, _ = lax.scan(on_level, varying_like(problem.n, start), turns)
     fits, needed = end.fits, end.needed
@@ -111,6 +113,11 @@ class _Rounds:
     def thinning(self) -> Float[Array, ""]:
         return self.stage.thinning(self.problem, self.turn)
 
+    @property
+    def blocks(self) -> int:
+        """Many starts take their round in so many parts, each beside the best so far."""
+        return -(-self.stage.search.starts // footprint.starts_at_once(self.stage.search.starts))
+
     def due(self, state: _State) -> Bool[Array, " max_k"]:
         is_new = jnp.isnan(state.fits.log_likelihood) & (self.turn == 0)
         is_open = (self.stage.search.orders >= state.first) & self.problem.feasible
@@ -121,7 +128,7 @@ class _Rounds:
         search, index = self.stage.search, self.due(state).argmax().astype(jnp.int32)
         starts, incumbent = self._starts(state, index)
         if len(self.stage.levels) == 1:
-            return self._round(state, starts, incumbent, None)
+            return self._round(state, starts, incumbent, None, self.due(state).any())
 
         n, count = self.problem.n, min(STARTS.insertions, search.starts - 1)
         blank = varying_like(n, (state.fits.theta[:1].repeat(count, 0), n, n < 0))
@@ -132,8 +139,8 @@ class _Rounds:
         passed = state._replace(
             fits=state.fits._replace(log_likelihood=heights), settled=state.settled | is_own
         )
-        a_round = functools.partial(self._round, state, starts, incumbent, inserted)
         has_round = (is_promising | ~state.is_probing) & self.due(state).any()
+        a_round = functools.partial(self._round, state, starts, incumbent, inserted, has_round)
         return where(has_round, lax.cond(any_in_batch(has_round), a_round, lambda: passed), passed)
 
     def _probe(self, starts: Starts, incumbent: Iterate, count: int) -> tuple[Thetas, Array, Array]:
@@ -159,7 +166,7 @@ class _Rounds:
         incumbent = jax.tree.map(itemgetter(index), own)
         lower = state.fits if self.stage.objective.is_likelihood else self.given
         below = jax.tree.map(itemgetter(jnp.maximum(index - 1, 0)), lower)
-        is_swap = (lap > 0) & (index > 1) & self._is_usable(own)[index]
+        is_swap = (lap >= self.blocks) & (index > 1) & self._is_usable(own)[index]
         count = sum(search.model.form.widths) + 2
         return Starts(
             search,
@@ -174,9 +181,16 @@ class _Rounds:
         ), incumbent
 
     def _round(
-        self, state: _State, starts: Starts, incumbent: Iterate, inserted: Thetas | None
+        self,
+        state: _State,
+        starts: Starts,
+        incumbent: Iterate,
+        inserted: Thetas | None,
+        is_wanted: Bool[Array, ""],
     ) -> _State:
-        """Insertions and the incumbent, where there are any, push out the least likely splits."""
+        """Insertions and the incumbent, where there are any, push out the least likely splits.
+        In a batch, a data set for which the round is not wanted runs no start.
+        """
         search, order, index = self.stage.search, starts.order, starts.order - 1
         thetas, is_full = starts.grown(), state.needed[index]
         if inserted is not None:
@@ -190,7 +204,7 @@ class _Rounds:
         steps = jnp.where(has_incumbent, ROUNDS.later_steps, ROUNDS.first_steps)
         is_fine = (self.turn > 0) & (search.model.coreset == "nodes")
         steps = jnp.where(is_fine, ROUNDS.fine_steps, steps)
-        runs = (is_contested | (np.arange(search.starts) == 0)) & self.due(state).any()
+        runs = (is_contested | (np.arange(len(thetas)) == 0)) & is_wanted
         rivals = self._rivals(thetas, runs, order, jnp.where(is_full, steps, ROUNDS.brief_steps))
         merit, is_own = self._merit(rivals, order), search.orders == order
         winner = jax.tree.map(lambda leaf: leaf[merit.argmax()][None], rivals)
@@ -199,10 +213,11 @@ class _Rounds:
 
         is_level = merit.max() - merit <= ROUNDS.worthwhile_gain * self.thinning
         is_confirmed = jnp.where(has_incumbent, is_level[0], is_level.sum() >= ROUNDS.quorum)
-        again = is_contested & (search.starts > 1) & ~is_confirmed
-        again |= ~self._is_usable(fits)[index] & (starts.lap == 0)
+        is_doubted = state.is_doubted | (is_contested & (search.starts > 1) & ~is_confirmed)
+        is_midway = is_contested & is_full & ((starts.lap + 1) % self.blocks > 0)
+        again = is_doubted | is_midway | (~self._is_usable(fits)[index] & (starts.lap == 0))
         laps = state.laps + (is_own & is_full)
-        is_done = jnp.where(is_full, ~again | (laps >= ROUNDS.most), ~exists)
+        is_done = jnp.where(is_full, ~again | (laps >= ROUNDS.most * self.blocks), ~exists)
         needed = ranking(search, self.problem, fits.log_likelihood, self.thinning).needed
         # Among tight clusters, it can take two more components to gain anything.
         needed |= self.kept | (is_fine & jnp.roll(needed, 1))
@@ -213,6 +228,7 @@ class _Rounds:
             fits,
             jnp.where(is_stuck, 1, state.first),
             laps,
+            is_doubted & is_midway,
             settled,
             needed,
             state.is_probing & False,
@@ -239,8 +255,10 @@ class _Rounds:
             goal = Goal(ROUNDS.tol * self.thinning, runs * steps, feasible=False)
             return stage.solve(problem, self.turn, order, True, theta, goal)
 
-        each = jax.vmap(run) if stage.is_wide else functools.partial(stage.search.backend.map, run)
-        return each(thetas, runs)
+        backend, each = stage.search.backend, stage.fit_bytes(thetas.dtype.itemsize)
+        if stage.is_wide:
+            return backend.in_blocks(jax.vmap(run), thetas, runs, each=each)
+        return backend.map(run, thetas, runs, each=each)
 
     def _merit(self, rivals: Iterate, order: Array) -> Float[Array, " starts"]:
         """The objective without the guard's penalty, less the handicap. A start with an empty

@@ -32,38 +32,56 @@ class Cuts(NamedTuple):
     """Negative for a cut in two, and otherwise the index of a neighbourhood's share."""
 
 
-def cuts(
-    deviation: Float[Array, "#k features n"],
-    share: Shares,
-    uniforms: Array,
-    groups: Callable[[Float[Array, "k features n"]], Cuts],
-) -> Cuts:
-    """Each component in two; and small groups of rows, given the whitened deviations."""
+def halves(
+    deviation: Float[Array, "#k features n"], share: Shares, uniforms: Array
+) -> tuple[Bool[Array, "k views n"], linalg.Matrices]:
+    """Each component in two; and what whitens its deviations."""
     k, features = len(share), deviation.shape[1]
     portion = share / (share.sum(1, keepdims=True) + TINY_MASS)
     deviation = deviation - (deviation * portion[:, None]).sum(2, keepdims=True)
-    white = linalg.matmul(_whitener(deviation, portion), deviation)
+    white = linalg.matmul(whitener := _whitener(deviation, portion), deviation)
     # In the data's own metric, a cut crosses the longest axis. In the component's, it can part
     # clusters that lie side by side.
     views = jnp.concatenate([deviation, white]) if features > 1 else white
-    view, halved = np.divmod(np.arange(len(views), dtype=np.int32), k)
-    halves = _two_means(views, jnp.tile(portion, (len(views) // k, 1)), uniforms[-features:] - 0.5)
-    owner, taken, kind = groups(white)
-    return Cuts(jnp.r_[halved, owner], jnp.r_[halves, taken], np.r_[-1 - view, kind])
+    sides = _two_means(views, jnp.tile(portion, (len(views) // k, 1)), uniforms[-features:] - 0.5)
+    return sides.reshape(-1, *share.shape).swapaxes(0, 1), whitener
+
+
+def with_halves(sides: Bool[Array, "k views n"], groups: Cuts) -> Cuts:
+    k, views, n = sides.shape
+    view, halved = np.divmod(np.arange(k * views, dtype=np.int32), k)
+    taken = jnp.r_[sides.swapaxes(0, 1).reshape(-1, n), groups.taken]
+    return Cuts(jnp.r_[halved, groups.parent], taken, np.r_[-1 - view, groups.kind])
+
+
+def count_of_neighbourhoods(k: int, features: int, starts: int) -> int:
+    count = STARTS.centres_per_ten_orders * -(-k // 10) // max(1, features // STARTS.local_features)
+    return max(count, len(STARTS.neighbourhoods) * starts // 2)
 
 
 def neighbourhoods(
-    share: Shares, fewest: Any, starts: int, offset: Array, white: Float[Array, "k features n"]
+    share: Shares, fewest: Any, count: int, offset: Array, distances: Callable[..., Array]
 ) -> Cuts:
-    """About rows spread through the data. Each takes at least `fewest` of its owner's rows."""
-    (k, features, _), dtype, kinds = white.shape, share.dtype, len(STARTS.neighbourhoods)
-    count = STARTS.centres_per_ten_orders * -(-k // 10) // max(1, features // STARTS.local_features)
-    places = np.arange(max(count, kinds * starts // 2), dtype=np.int32)
-    centres = _rows_at(share.sum(0), (places.astype(dtype) + kinds * offset) / len(places))
+    """About rows spread through the data. Each takes at least `fewest` of its owner's rows.
+
+    `distances` takes the owners and the rows at the centres.
+    """
+    dtype, kinds, places = share.dtype, len(STARTS.neighbourhoods), np.arange(count, dtype=np.int32)
+    centres = _rows_at(share.sum(0), (places.astype(dtype) + kinds * offset) / count)
     owner, kind = share[:, centres].argmax(0).astype(np.int32), places % kinds
-    distance = ((white[owner] - white[owner, :, centres][..., None]) ** 2).mean(1)
     wanted = share.sum(1)[owner] * np.array(STARTS.neighbourhoods, dtype)[kind]
-    return Cuts(owner, _nearest(distance, share[owner], jnp.maximum(wanted, fewest)), kind)
+    taken = _nearest(distances(owner, centres), share[owner], jnp.maximum(wanted, fewest))
+    return Cuts(owner, taken, kind)
+
+
+def distances_from(
+    centres: Int[Array, " cuts"],
+    deviation: Float[Array, "#cuts features n"],
+    whitener: Float[Array, "cuts features features"],
+) -> Float[Array, "cuts n"]:
+    """Each row's mean square from the row at each centre."""
+    white = linalg.matmul(whitener, deviation)
+    return ((white - white[np.arange(len(white)), :, centres][..., None]) ** 2).mean(1)
 
 
 def k_means(data: Data, share: Shares, order: Any, count: int, offset: Any) -> Array:

@@ -155,9 +155,10 @@ class Plan:
         model, missing = self.model_of(form), form.missing and not may_be_complete
         if model.coreset is None:  # The rows are dear, and the first precision would be the last.
             dtypes = dtypes[1], dtypes[1]
-        rough, final = (
-            backend.layout(model, self.max_k, layout or self.layout, d == np.float32, bool(missing))
-            for d in dtypes
+        forced = layout or self.layout
+        rough, final, plain = (
+            backend.layout(model, self.max_k, forced, dtype == np.float32, bool(missing))
+            for dtype in (*dtypes, np.float64)
         )
         is_alone = self.init is not None and self.starts is None
         has_plain_weights = not (form.widths[2] or self.bounds.min_weight)
@@ -175,6 +176,7 @@ class Plan:
             backend,
             (rough, final),
             (np.dtype(dtypes[0]), np.dtype(dtypes[1])),
+            (plain, plain) if rough == "mosaic" and not forced else None,
         )
 
     def numbers(self, widths: Widths, dtype: Any) -> Options:

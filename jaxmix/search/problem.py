@@ -15,7 +15,9 @@ from jaxmix.bounds import Box
 from jaxmix.families import Family
 from jaxmix.families.model import Conditions, Model, Named, Pass, Units
 from jaxmix.observations import Data
+from jaxmix.search import footprint
 from jaxmix.search.backend import Backend
+from jaxmix.search.retirement import for_running
 from jaxmix.solvers.loop import Evaluation, Goal, Iterate, Solver, Theta, solve
 from jaxmix.tracing import varying_like
 from jaxmix_kernels import Layout
@@ -77,15 +79,34 @@ class Target(NamedTuple):
     under: Conditions
     tol: Any = 0.0
     """What the solver is to reach. Anything that only steers it need be no more exact."""
+    row_bytes: int | None = None
+    """Those of a pass, where fits that run side by side are to be retired as they stop."""
 
-    def over_data(self, function: Callable[[Data, Conditions], Result]) -> Result:
+    def over_data(self, function: Callable[..., Result], *components: Any) -> Result:
         """Only `function` is compiled for each level; the solver round it is compiled once."""
+        passes = [functools.partial(self.over, i, function) for i in range(len(self.visits))]
+        return lax.switch(self.level, passes, *components)
 
-        def on(data: Data, visit: Pass) -> Result:
-            visit = self.under.visit._replace(tile=visit.tile, entropy=visit.entropy)
-            return varying_like(data.values, function(data, self.under._replace(visit=visit)))
+    def over(
+        self, level: int, function: Callable[..., Result], *components: Any, is_wanted: Any = True
+    ) -> Result:
+        """`function(data, under, *components)`, which closes over no array. The components are on
+        the first axis of each. Of a fit that has stopped, or is not wanted, the result is unused.
+        """
+        data, visit = self.visits[level]
+        active = self.under.visit.active & is_wanted
+        visit = self.under.visit._replace(tile=visit.tile, entropy=visit.entropy, active=active)
+        under = self.under._replace(visit=visit)
+        if self.row_bytes is None:
+            return varying_like(data.values, function(data, under, *components))
 
-        return lax.switch(self.level, [functools.partial(on, *each) for each in self.visits])
+        def of_fit(shared: tuple[Data, Conditions], own: tuple[Any, ...]) -> Result:
+            return function(shared[0], shared[1]._replace(live=own[0]), *own[1:])
+
+        order, size = active * under.live.sum(dtype=jnp.int32), visit.tile or len(data)
+        shared, own = (data, under._replace(live=None)), (under.live, *components)
+        found = for_running(of_fit, shared, own, order, size * self.row_bytes)
+        return varying_like(data.values, found)
 
     def box(self, theta: Theta, grain: Float[Array, " k"]) -> Float[Array, "2 k parameters"]:
         """The model's, beside plain weights, which have no limit."""
@@ -97,7 +118,8 @@ class Target(NamedTuple):
         """The last level, with no tiles and no GPU kernel, so that it can be differentiated."""
         data, visit = self.visits[-1]
         under = self.under._replace(visit=self.under.visit._replace(layout="xla"))
-        return self._replace(visits=((data, visit._replace(tile=None)),), level=0, under=under)
+        visits = ((data, visit._replace(tile=None)),)
+        return self._replace(visits=visits, level=0, under=under, row_bytes=None)
 
 
 class Objective(abc.ABC):
@@ -112,6 +134,10 @@ class Objective(abc.ABC):
     is_likelihood: ClassVar[bool] = False
     least_rows: ClassVar[float] = 0.0
     node_share: ClassVar[float | None] = None
+
+    def passes(self, model: Model) -> int:
+        """The memory of an evaluation, as a number of E-steps."""
+        return 1
 
     def setting(self, given: Any, data: Data, units: Units) -> Any:
         """`Options.setting` for this standardised data set."""
@@ -132,6 +158,8 @@ class Search:
         is_small: whether the fits are small, smooth and boxed enough for Newton's method.
         layouts: of the pass, for the starts and for convergence.
         dtypes: the precisions of the same two.
+        fallback: the layouts to take if a kernel that the user did not ask for fails.
+        is_retried: whether the host searches again, more precisely, a data set that needs it.
     """
 
     family: Family
@@ -147,6 +175,8 @@ class Search:
     backend: Backend
     layouts: tuple[Layout, Layout]
     dtypes: tuple[Any, Any]
+    fallback: tuple[Layout, Layout] | None = None
+    is_retried: bool = False
 
     @property
     def orders(self) -> Int[np.ndarray, " max_k"]:
@@ -166,6 +196,11 @@ class Search:
     def mixing(self) -> int:
         """The leading columns of theta, which set the weights."""
         return 1 + self.model.form.widths[2]
+
+    @property
+    def parameters(self) -> int:
+        """The size of one fit's theta."""
+        return self.max_k * (self.mixing + self.model.size)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -190,11 +225,21 @@ class Stage:
         rows = self.search.model.strength * self.objective.is_likelihood
         return rows * problem.options.repeats * self.thinning(problem, turn)
 
+    def row_bytes(self, itemsize: int) -> int:
+        """What one fit's evaluation works in, for each row of a tile."""
+        model = self.search.model
+        each = footprint.of_row(model, self.search.max_k, self.layout, itemsize)
+        return self.objective.passes(model) * each
+
+    def fit_bytes(self, itemsize: int) -> int:
+        """What one fit holds beside that."""
+        return self.solver.numbers(self.search.parameters) * itemsize
+
     def target(self, problem: Problem, turn: Any, order: Any, guarded: Any) -> Target:
         search, distinct = self.search, sorted(set(self.levels))
-        last = len(problem.levels) - 1
+        last, each = len(problem.levels) - 1, self.row_bytes(problem.n.dtype.itemsize)
         visits = tuple(
-            (data, Pass(tile=search.backend.tile(data, self.is_wide), entropy=is_rows))
+            (data, Pass(tile=search.backend.tile(data, self.is_wide, each), entropy=is_rows))
             for level in distinct
             for data, is_rows in [(problem.levels[level], self.entropy and level == last)]
         )
@@ -206,7 +251,9 @@ class Stage:
             visit = visit._replace(averaging=is_averaged.astype(problem.n.dtype))
         under = Conditions(search.orders <= order, strength, problem.context, visit)
         level = jnp.asarray([distinct.index(level) for level in self.levels], jnp.int32)[turn]
-        return Target(search.model, problem, visits, level, under)
+        # A CPU takes its fits in turn, and the Mosaic kernels skip those that have stopped.
+        row_bytes = None if search.backend.in_turn or self.layout == "mosaic" else each
+        return Target(search.model, problem, visits, level, under, row_bytes=row_bytes)
 
     def solve(
         self, problem: Problem, turn: Any, order: Any, guarded: Any, theta: Theta, goal: Goal

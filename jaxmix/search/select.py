@@ -1,12 +1,14 @@
 """The whole search: its stages, and their order."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 from jaxmix.observations import Data
-from jaxmix.search import coreset
+from jaxmix.search import backend, coreset
 from jaxmix.search.convergence import converge
 from jaxmix.search.curvature import Curvature
+from jaxmix.search.finishing import finish
 from jaxmix.search.likelihood import Likelihood
 from jaxmix.search.multistart import multistart
 from jaxmix.search.preparation import Origin, prepare
@@ -30,25 +32,41 @@ def run(search: Search, data: Data, options: Options, call: Call = _directly) ->
 
     The host passes a `call` that compiles each stage apart, and maps it over a batch.
     """
-    origin, rough, problem = call(_prepare, search, data, options)
-    first, *others = _multistarts(search, len(data))
+    origin, rough, problem, exact = call(_prepare, search, data, options)
+    first, *others = multistarts(search, len(data))
     progress = call(multistart, first, rough, None)
     for stage in others:
         progress = call(multistart, stage, problem, progress)
-    for stage in _convergences(search, len(data)):
+    for stage in convergences(search, len(data)):
         progress = call(converge, stage, problem, progress)
+    if exact is not None:
+        progress = call(finish, _finishing(search), exact, progress)
     return call(report, search, origin, progress)
 
 
-def _prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Problem, Problem]:
-    """The problem in the precision of the starts, with only their levels, and in the final one."""
+def _prepare(
+    search: Search, data: Data, options: Options
+) -> tuple[Origin, Problem, Problem, Problem | None]:
+    """The problem in the precision of the starts, with only their levels; in that of convergence;
+    and if that is not the data's, in the data's, with only the rows.
+    """
     origin, problem = prepare(search, data, options)
-    levels = problem.levels[: _multistarts(search, len(data))[0].levels[-1] + 1]
+    levels = problem.levels[: multistarts(search, len(data))[0].levels[-1] + 1]
     rough = cast(problem._replace(levels=levels), search.dtypes[0])
-    return origin, rough, cast(problem, search.dtypes[1])
+    is_exact = data.values.dtype == search.dtypes[1]
+    exact = None if is_exact else problem._replace(levels=problem.levels[-1:])
+    return origin, rough, cast(problem, search.dtypes[1]), exact
 
 
-def _multistarts(search: Search, capacity: int) -> list[Stage]:
+def _finishing(search: Search) -> Stage:
+    """On the host, by the solver whose first step costs least."""
+    on_host = dataclasses.replace(backend.host(), room=search.backend.room)
+    solver = Squarem() if search.objective.is_likelihood else search.solver
+    search = dataclasses.replace(search, backend=on_host)
+    return Stage(search, search.objective, solver, (0,), (0.0,), "xla", entropy=True)
+
+
+def multistarts(search: Search, capacity: int) -> list[Stage]:
     """EM's rounds, and then those of any other objective, which start from EM's winners."""
     model, sizes = search.model, coreset.sizes(search.model, capacity, search.max_k)
     finer = min(1, len(sizes) - 1)
@@ -61,7 +79,7 @@ def _multistarts(search: Search, capacity: int) -> list[Stage]:
     return stages
 
 
-def _convergences(search: Search, capacity: int) -> list[Stage]:
+def convergences(search: Search, capacity: int) -> list[Stage]:
     """A cusp stays smoothed until the last level, where only EM can finish on it."""
     sizes, is_em = coreset.sizes(search.model, capacity, search.max_k), search.solver == Squarem()
     last = len(sizes) - 1

@@ -21,6 +21,8 @@ class Coresets:
 class Starts:
     count: int = 8
     """For one order in one round, unless the user says."""
+    side_by_side: int = 32
+    """The most that run together. More take turns, so they cost time and no memory."""
     per_partition: int = 4
     """One start in this many is by k-means, which owes nothing to other orders' mistakes."""
     k_means_steps: int = 3
@@ -117,6 +119,24 @@ class Convergence:
     """Of a cusp, in squared scales, at most."""
     smoothed_points: float = 8
     """With more points, it hides only the gaps between this many of them."""
+    misjudged: float = 1.0
+    """If float64 finds an objective this much off float32's, the starts were not ranked soundly."""
+    misjudged_per_row: float = 1e-4
+    """Beyond that, for each row: about a hundred times what float32's rounding explains."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Blocks:
+    """Of the fits that an accelerator passes over together."""
+
+    most: int = 32
+    """In a batch. Smaller blocks hold fewer stopped fits, but each one is a wait for the device."""
+    least_bytes: int = 2**22
+    """Fits that together work through less are not worth parting."""
+    narrow: float = 0.6
+    """A block of low orders has `max_k` to this power of components: 3 of 5, 4 of 9, 8 of 30."""
+    smaller: tuple[int, ...] = (6, 36)
+    """The last blocks are so many times smaller. Most passes are for a few slow fits."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,4 +148,4 @@ class Pruning:
 
 
 CORESETS, STARTS, ROUNDS, GUARD = Coresets(), Starts(), Rounds(), Guard()
-CONVERGENCE, PRUNING = Convergence(), Pruning()
+CONVERGENCE, BLOCKS, PRUNING = Convergence(), Blocks(), Pruning()

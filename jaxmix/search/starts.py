@@ -12,16 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxmix.families.model import TINY_MASS
+from jaxmix.families.model import TINY_MASS, Free
 from jaxmix.observations import Data
-from jaxmix.search import degeneracy, partitions
+from jaxmix.search import degeneracy, footprint, partitions
 from jaxmix.search.insertion import crowded_cells
 from jaxmix.search.ordering import ranks
 from jaxmix.search.problem import Search
 from jaxmix.search.settings import STARTS
 from jaxmix.solvers.loop import Iterate
 from jaxmix.tracing import repeat
-from jaxmix_kernels import einsum
+from jaxmix_kernels import Layout, einsum
 
 Thetas = Float[Array, "starts k parameters"]
 
@@ -37,7 +37,7 @@ class Posterior(NamedTuple):
     @staticmethod
     def of(search: Search, fit: Iterate, data: Data) -> "Posterior":
         """By the components' average weights. Padding has no mass."""
-        joint = search.model.log_densities(fit.theta[:, search.mixing :], data, search.layouts[0])
+        joint = _log_densities(search, fit.theta[:, search.mixing :], data)
         joint += jnp.log(fit.mass / data.weight.sum())[:, None]
         relative = jnp.exp(joint - (top := joint.max(0)))
         log_density = top + jnp.log(total := relative.sum(0))
@@ -83,18 +83,16 @@ class Starts:
     def grown(self) -> Thetas:
         """The best split, a background, partitions by k-means, and the next best splits."""
         search, below, share = self.search, self.base, self._share
-        count = (search.starts + STARTS.per_partition // 2) // STARTS.per_partition
+        starts = footprint.starts_at_once(search.starts)
+        count = (starts + STARTS.per_partition // 2) // STARTS.per_partition
         clusters = partitions.k_means(self.data, share, self.order, count, self.uniforms[1])
-        clusters = jnp.concatenate([self._background()[None], clusters])[: search.starts - 1]
-        near = functools.partial(
-            partitions.neighbourhoods, share, self._fewest, search.starts, self.uniforms[0]
-        )
-        cuts, parts = self._cuts(near)
+        clusters = jnp.concatenate([self._background()[None], clusters])[: starts - 1]
+        cuts, parts = self._cuts(self._neighbourhoods)
         rows = self._started(jnp.concatenate([parts, clusters.reshape(-1, len(self.data))]))
         of_parts, of_clusters = jnp.split(rows, [len(parts)])
         is_live = (search.orders <= self.order)[:, None]
         fresh = jnp.where(is_live, of_clusters.reshape(-1, *below.theta.shape), below.theta)
-        splits, _ = self._splits(cuts, of_parts, search.starts - len(fresh))
+        splits, _ = self._splits(cuts, of_parts, starts - len(fresh))
         return jnp.concatenate([splits[:1], fresh, splits[1:]])
 
     def inserted(self, count: int) -> tuple[Thetas, Float[Array, ""]]:
@@ -102,7 +100,7 @@ class Starts:
         cells = crowded_cells(self.data, self.posterior.log_density, self._fewest, self.uniforms)
         owner = einsum("cn,kn->ck", cells.astype(self._share.dtype), self._share).argmax(1)
         crowded = partitions.Cuts(owner.astype(np.int32), cells, np.zeros(len(cells), np.int32))
-        cuts, parts = self._cuts(lambda white: crowded)
+        cuts, parts = self._cuts(lambda whitener: crowded)
         return self._splits(cuts, self._started(parts), count)
 
     def _background(self) -> partitions.Shares:
@@ -129,15 +127,38 @@ class Starts:
     def _cuts(self, groups: Callable[[Array], partitions.Cuts]) -> tuple[partitions.Cuts, Array]:
         """Also the shares of the two sides of each."""
         search = self.search
-        deviation = search.model.deviations(self.base.theta[:, search.mixing :], self.data)
-        cuts = partitions.cuts(deviation, self._share, self.uniforms, groups)
+
+        def halves(free: Free, share: partitions.Shares) -> tuple[Array, Array]:
+            return partitions.halves(search.model.deviations(free, self.data), share, self.uniforms)
+
+        free = self.base.theta[:, search.mixing :]
+        sides, whitener = _in_blocks(search, self.data, halves, free, self._share)
+        cuts = partitions.with_halves(sides, groups(whitener))
         parts = jnp.stack([cuts.taken, ~cuts.taken], axis=1) * self._share[cuts.parent, None]
         return cuts, parts.reshape(-1, len(self.data))
+
+    def _neighbourhoods(self, whitener: Float[Array, "k features features"]) -> partitions.Cuts:
+        search, free = self.search, self.base.theta[:, self.search.mixing :]
+
+        def of_block(owners: Array, centres: Array) -> Array:
+            deviation = search.model.deviations(free[owners], self.data)
+            return partitions.distances_from(centres, deviation, whitener[owners])
+
+        starts = footprint.starts_at_once(search.starts)
+        count = partitions.count_of_neighbourhoods(*whitener.shape[:2], starts)
+        distances = functools.partial(_in_blocks, search, self.data, of_block)
+        return partitions.neighbourhoods(
+            self._share, self._fewest, count, self.uniforms[0], distances
+        )
 
     def _started(self, shares: partitions.Shares) -> Float[Array, "k parameters"]:
         search = self.search
         logits = jnp.log(shares.sum(1, keepdims=True) + TINY_MASS)
-        free = search.model.start(shares, self.data, self.context, search.layouts[0])
+        layout = _layout(search, self.data)
+        start = functools.partial(
+            search.model.start, data=self.data, context=self.context, layout=layout
+        )
+        free = _in_blocks(search, self.data, start, shares)
         return jnp.hstack([jnp.pad(logits, ((0, 0), (0, search.mixing - 1))), free])
 
     def _splits(
@@ -179,11 +200,7 @@ class Starts:
         responsibility, after a few EM steps that share its weight between the parts.
         """
         search, posterior, weight = self.search, self.posterior, self.data.weight
-        n, log_densities = (
-            weight.sum(),
-            search.model.log_densities(free, self.data, search.layouts[0]),
-        )
-        log_ratio = log_densities - posterior.log_density
+        n, log_ratio = weight.sum(), _log_densities(search, free, self.data) - posterior.log_density
         ratio = jnp.exp(jnp.minimum(log_ratio, _LARGEST_LOG_RATIO)).reshape(*mass.shape, -1) / n
         others = jnp.maximum(1 - posterior.responsibility[parent], jnp.finfo(n.dtype).eps)
 
@@ -195,6 +212,23 @@ class Starts:
 
         mass, total = repeat(STARTS.weight_steps, step, (mass, others))
         return einsum("cn,n->c", jnp.log(total), weight), mass
+
+
+def _log_densities(search: Search, free: Free, data: Data) -> Float[Array, "k n"]:
+    each = functools.partial(search.model.log_densities, data=data, layout=_layout(search, data))
+    return _in_blocks(search, data, each, free)
+
+
+def _in_blocks(search: Search, data: Data, function: Callable[..., Any], *stacked: Array) -> Any:
+    """For work that makes a copy of the data for each component or candidate."""
+    each = footprint.of_candidate(search.model, len(data), data.values.dtype.itemsize)
+    return search.backend.in_blocks(function, *stacked, each=each)
+
+
+def _layout(search: Search, data: Data) -> Layout:
+    """Starts take all their rows at once, so the products' features may have no room."""
+    features = footprint.of_features(search.model, len(data), data.values.dtype.itemsize)
+    return search.layouts[0] if features <= search.backend.room else "xla"
 
 
 def uniforms_for(seed: UInt32[Array, " 2"], counters: tuple[Any, ...], count: int) -> Array:

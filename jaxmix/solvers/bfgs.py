@@ -37,6 +37,9 @@ class Bfgs(Solver):
     armijo: float = 1e-4
     damping: float = 0.2
 
+    def numbers(self, parameters: int) -> int:
+        return super().numbers(parameters) + 4 * parameters**2
+
     def init(self, evaluate: Evaluate, theta: Theta, goal: Goal) -> _Line:
         zero = jnp.zeros(theta.size, theta.dtype)
         everywhere = jnp.stack([zero - jnp.inf, zero + jnp.inf])

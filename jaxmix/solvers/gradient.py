@@ -10,7 +10,7 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxmix.solvers.loop import Evaluate, Goal, Iterate, Solver, Theta
+from jaxmix.solvers.loop import Evaluate, Goal, Iterate, Solver, Theta, is_running
 from jaxmix.tracing import varying_like, where
 
 
@@ -44,6 +44,10 @@ class Optax(Solver):
             self.optimiser or optax.lbfgs(linesearch=_backtracking())
         )
 
+    def numbers(self, parameters: int) -> int:
+        """L-BFGS remembers ten pairs, and each step builds them anew."""
+        return super().numbers(parameters) + 60 * parameters
+
     def init(self, evaluate: Evaluate, theta: Theta, goal: Goal) -> _State:
         first = evaluate(theta, goal.budget > 0)
         origin = first.project(jnp.where(goal.feasible, theta, first.proposal))
@@ -60,7 +64,7 @@ class Optax(Solver):
         @jax.jit  # The line search calls it too.
         def survey(position: Theta) -> tuple[Iterate, Theta]:
             theta = project(origin + unit * position)
-            here, proposal, metric, gradient, *_ = evaluate(theta, jnp.array(True))
+            here, proposal, metric, gradient, *_ = evaluate(theta, is_running(best, goal))
             move = proposal - theta
             # Where a constraint binds, the gradient points out of the set but EM's move does not.
             trial = theta + gradient / jnp.maximum(metric, 1e-6 * n)

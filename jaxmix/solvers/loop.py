@@ -75,6 +75,10 @@ class Solver(abc.ABC):
 
     needs_gradient: ClassVar[bool] = True
 
+    def numbers(self, parameters: int) -> int:
+        """About how many it holds for one fit, an evaluation's included."""
+        return 16 * parameters
+
     @abc.abstractmethod
     def init(self, evaluate: Evaluate, theta: Theta, goal: Goal) -> Any:
         """The solver's own state."""

@@ -62,6 +62,9 @@ class Newton(Solver):
     most_damping: float = 1e8
     most_caution: float = 1e3
 
+    def numbers(self, parameters: int) -> int:
+        return super().numbers(parameters) + 6 * parameters**2
+
     def init(self, evaluate: Evaluate, theta: Theta, goal: Goal) -> tuple[Theta, _Quadratic, _Step]:
         zero = jnp.zeros(theta.size, theta.dtype)
         blank = _Quadratic(zero, zero, jnp.diag(zero), jnp.stack([zero, zero]), zero, zero > 0)

@@ -10,20 +10,25 @@ from jaxmix_kernels.dispatch import (
 )
 from jaxmix_kernels.interface import Components, Points, Profile, Radial, Sums
 from jaxmix_kernels.products import product_log_joint, product_moments
-from jaxmix_kernels.tiles import over_tiles
+from jaxmix_kernels.tiles import POINTS_AXIS, along_points, can_shard, over_tiles
+from jaxmix_kernels.trust import distrust_mosaic, trusts_mosaic
 from jaxmix_kernels.weighing import einsum, gate_sums, log_prior, split
 
 __all__ = [
     "LAYOUTS",
+    "POINTS_AXIS",
     "Components",
     "Layout",
     "Points",
     "Profile",
     "Radial",
     "Sums",
+    "along_points",
+    "can_shard",
     "check_layout",
     "choose_layout",
     "conditioned",
+    "distrust_mosaic",
     "einsum",
     "gate_sums",
     "log_joint",
@@ -33,4 +38,5 @@ __all__ = [
     "product_log_joint",
     "product_moments",
     "split",
+    "trusts_mosaic",
 ]

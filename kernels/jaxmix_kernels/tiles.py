@@ -1,16 +1,28 @@
-"""Sums over long data, a tile at a time."""
+"""Sums over long data, a tile at a time, and on several devices if it is spread over them."""
 
+import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import PartitionSpec
 from jaxtyping import Array, Int
 
 from jaxmix_kernels.interface import Points
 
 Total = TypeVar("Total")
+
+POINTS_AXIS = "jaxmix_points"
+"""Under a mesh with this axis, a tiled pass gives each device a run of the points."""
+_SHORTEST_SHARD = 2**17
+"""Fewer points take less time than adding across the devices does."""
+
+
+def can_shard(size: int, devices: int) -> bool:
+    """Whether so many points are worth spreading over so many devices, and divide into tiles."""
+    return size >= devices * _SHORTEST_SHARD and size % (128 * devices) == 0
 
 
 def over_tiles(
@@ -20,6 +32,33 @@ def over_tiles(
     rows: Int[Array, ""] | None = None,
 ) -> Total:
     """Add `sums_of` over the tiles that hold the first `rows` points; the rest cost nothing."""
+    size = points.weight.shape[0]
+    devices = jax.sharding.get_abstract_mesh().shape.get(POINTS_AXIS, 1)
+    if tile is None or devices == 1 or not can_shard(size, devices):
+        return _on_one_device(sums_of, points, tile, rows)
+    each = size // devices
+
+    def of_shard(shard: Points) -> Total:
+        own = None if rows is None else jnp.clip(rows - each * lax.axis_index(POINTS_AXIS), 0, each)
+        return lax.psum(_on_one_device(sums_of, shard, math.gcd(tile, each), own), POINTS_AXIS)
+
+    split: Any = jax.tree.map(along_points, points)
+    return jax.shard_map(of_shard, in_specs=(split,), out_specs=PartitionSpec(), check_vma=False)(
+        points
+    )
+
+
+def along_points(leaf: Any) -> PartitionSpec:
+    """For an array with the points on its last axis."""
+    return PartitionSpec(*[None] * (leaf.ndim - 1), POINTS_AXIS)
+
+
+def _on_one_device(
+    sums_of: Callable[[Points], Total],
+    points: Points,
+    tile: int | None,
+    rows: Int[Array, ""] | None,
+) -> Total:
     size = points.weight.shape[0]
     if tile is None or tile >= size:
         return sums_of(points)

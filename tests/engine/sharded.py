@@ -35,5 +35,6 @@ if jax.__version_info__ >= (0, 11, 2):
     from tests.kernels.test_programs import H100
 
     backend.choose_layout = lambda _, **shape: choose_layout(H100, **shape)
+    backend.trusts_mosaic = lambda _: True
     traced = sharded(lambda key: jm.core.fit(TRUTH.sample(300, seed=key), 2, key=key)).trace(keys)
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()

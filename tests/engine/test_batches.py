@@ -75,13 +75,10 @@ def test_a_similar_data_set_compiles_nothing():
         events.append(name)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        jm.select(np.round(DATA[2], 1), seed=3, criterion=jm.AIC(), estimator=jm.EM(tol=0.01))
-        assert not events
-        jax.jit(lambda x: x + 1)(1)
-        assert events
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+    jm.select(np.round(DATA[2], 1), seed=3, criterion=jm.AIC(), estimator=jm.EM(tol=0.01))
+    assert not events
+    jax.jit(lambda x: x + 1)(1)
+    assert events
 
 
 def test_long_work_shows_progress(monkeypatch, capsys):

@@ -15,7 +15,6 @@ import jaxmix as jm
 from jaxmix import linalg
 from jaxmix.compat import enable_x64
 from tests.engine.jobs import COLUMNS, PAIR
-from jaxmix.compat import enable_x64
 
 ROOTS = np.random.default_rng(0).normal(size=(3, 2, 5, 9))
 STACK = ROOTS @ ROOTS.mT

@@ -33,6 +33,15 @@ def on_h100(monkeypatch, pretend):
     monkeypatch.setattr(
         "jaxmix.search.backend.choose_layout", lambda _, **shape: choose_layout(H100, **shape)
     )
+    monkeypatch.setattr("jaxmix.search.backend.trusts_mosaic", lambda _: True)
+
+
+def launch_in_xla(terms, count, cells, parameters, rows):
+    """Pallas's interpreter cannot run in a vmapped loop, so XLA adds up the kernel's terms."""
+    point = list(cells.swapaxes(0, 1)[:, :, None])
+    components = [list(own) for own in parameters.transpose(2, 3, 0, 1)[..., None]]
+    totals = [term.sum(-1) for term in jax.tree.leaves(terms(point, components))]
+    return jnp.where(rows[..., None] > 0, jnp.stack(totals, -1), 0)
 
 
 def selecting(tables, options):
@@ -84,15 +93,11 @@ def test_the_search_lowers_for_cuda_with_one_launch_for_each_level(job):
 @pytest.mark.slow
 @pytest.mark.usefixtures("on_h100")
 def test_the_search_finds_the_same_fits_through_the_kernels_terms(monkeypatch):
-    """Pallas's interpreter cannot run in a vmapped loop, so XLA adds up the kernel's terms."""
     launches = []
 
-    def launch(terms, count, cells, parameters, rows):
-        launches.append(rows.shape)
-        point = list(cells.swapaxes(0, 1)[:, :, None])
-        components = [list(own) for own in parameters.transpose(2, 3, 0, 1)[..., None]]
-        totals = [term.sum(-1) for term in jax.tree.leaves(terms(point, components))]
-        return jnp.where(rows[..., None] > 0, jnp.stack(totals, -1), 0)
+    def launch(*arguments):
+        launches.append(arguments[-1].shape)
+        return launch_in_xla(*arguments)
 
     monkeypatch.setattr("jaxmix_kernels.mosaic._launch", launch)
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda x, cuda, default: cuda(x))

@@ -1,0 +1,106 @@
+"""The memory that a batch takes on one device, before anything is compiled."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from jaxmix.search import coreset, footprint, partitions, select
+from jaxmix.search.problem import Search, Stage
+from jaxmix.search.retirement import block_size
+from jaxmix.search.settings import STARTS
+
+_DOUBLE = 8
+
+
+def of_batch(search: Search, capacity: int, sets: int, shards: int = 1) -> int:
+    """In bytes: what every data set holds throughout, and the most that any stage works in.
+    With `shards`, the device has only that part of the rows, which the host has prepared.
+    """
+    columns, rows = _columns(search), capacity // shards
+    held = _DOUBLE * 3 * (columns + 2) * rows + _of_orders(search, 3)
+    preparing = _DOUBLE * (2 * columns + 8) * rows * (shards == 1)
+    first, *others = select.multistarts(search, capacity)
+    rough, final = (dtype.itemsize for dtype in search.dtypes)
+    sizes, working = coreset.sizes(search.model, capacity, search.max_k), 1
+    if not search.backend.in_turn:
+        working = sets
+    stages = [
+        working * preparing,
+        _of_rounds(first, sizes, working, rough),
+        *(_of_rounds(stage, sizes, working, final) for stage in others),
+        *(
+            _of_fits(stage, sizes, working, len(search.asked_orders), final)
+            + working * _of_orders(search, 6)
+            for stage in select.convergences(search, capacity)
+        ),
+    ]
+    return sets * held + max(stages)
+
+
+def _columns(search: Search) -> int:
+    """The numbers in a row, its weight aside: a tie adds its jitter, and an interval its ends."""
+    form = search.model.form
+    return sum(form.widths) + form.widths[0] * (form.has_ties + 2 * bool(form.intervals))
+
+
+def _of_orders(search: Search, copies: int) -> int:
+    return copies * _DOUBLE * search.max_k * search.parameters
+
+
+def _of_rounds(stage: Stage, sizes: list[int], sets: int, itemsize: int) -> int:
+    search, starts = stage.search, footprint.starts_at_once(stage.search.starts)
+    model, k, room = search.model, search.max_k, search.backend.room
+
+    def of_making(rows: int, groups: int, clusters: int) -> int:
+        """Each candidate has a share of every row. Its other work is done in blocks."""
+        candidates = 2 * (2 * k + groups) + clusters * k
+        each = footprint.of_candidate(model, rows, itemsize)
+        blocks = each * search.backend.at_once(candidates, each)
+        features = footprint.of_features(model, rows, itemsize)
+        if search.layouts[0] == "matmul" and features <= room:
+            blocks = each * search.backend.at_once(max(2 * k, groups), each) + features
+        return blocks + candidates * itemsize * 4 * (rows + model.size)
+
+    near = partitions.count_of_neighbourhoods(k, model.form.widths[0], starts)
+    making = of_making(sizes[0], near, 1 + starts // STARTS.per_partition)
+    if len(stage.levels) > 1:
+        making = max(making, of_making(sizes[stage.levels[1]], len(STARTS.cell_widths), 0))
+    running = _of_fits(stage, sizes, sets, starts, itemsize)
+    return sets * (making + _of_orders(search, 3)) + running
+
+
+def _of_fits(stage: Stage, sizes: list[int], sets: int, count: int, itemsize: int) -> int:
+    """For `count` fits of each data set: their solvers, and the dearest pass."""
+    backend, columns = stage.search.backend, sum(stage.search.model.form.widths)
+    at_once = backend.at_once(count, stage.fit_bytes(itemsize))
+    fits = sets * (at_once if stage.is_wide or not backend.in_turn else 1)
+
+    def of_pass(rows: int) -> int:
+        each = stage.row_bytes(itemsize)
+        tile = backend.tile_of(rows, columns, stage.is_wide, each) or rows
+        if backend.in_turn:
+            return fits * tile * each
+        gathered = (sets > 1) * rows * (_columns(stage.search) + 2) * itemsize
+        return block_size(fits, tile * each) * (tile * each + gathered)
+
+    return fits * stage.fit_bytes(itemsize) + max(of_pass(sizes[i]) for i in stage.levels)
+
+
+class Budget:
+    """The bytes that a job's batches in flight share."""
+
+    def __init__(self, total: float) -> None:
+        self.total, self._taken, self._change = total, 0, threading.Condition()
+
+    @contextlib.contextmanager
+    def taking(self, size: int) -> Iterator[None]:
+        """Waits for the room. A batch that is larger than the whole runs alone."""
+        with self._change:
+            self._change.wait_for(lambda: not self._taken or self._taken + size <= self.total)
+            self._taken += size
+        try:
+            yield
+        finally:
+            with self._change:
+                self._taken -= size
+                self._change.notify_all()

@@ -1,0 +1,49 @@
+"""The memory that the parts of a search work in, from their shapes. The small factors count the
+arrays of each shape that XLA holds at once; `tests/engine/test_memory.py` holds them to that.
+"""
+
+import math
+
+import numpy as np
+
+from jaxmix.families.elliptical import boxes
+from jaxmix.families.model import Model
+from jaxmix.search.settings import STARTS
+from jaxmix_kernels import Layout
+
+
+def starts_at_once(starts: int) -> int:
+    """Equal blocks, whatever the memory, so that a fit does not depend on it."""
+    return math.ceil(starts / math.ceil(starts / STARTS.side_by_side))
+
+
+def of_row(model: Model, k: int, layout: Layout, itemsize: int) -> int:
+    """For each row, in one fit's E-step."""
+    form = model.form
+    columns, gate = sum(form.widths), form.widths[2]
+    if layout == "matmul":
+        numbers = k * (6 + 2 * gate) + of_features(model, 1, 1)
+    else:
+        numbers = k * (4 + _copies(model) * columns) + 2 * (sum(form.widths[1:]) + 1) ** 2
+    if model.coreset is None:  # Each row's score is formed by autodiff.
+        numbers += 4 * k * model.size
+    if form.needs_cdf:  # A box's probability at every node, and all that its gradient keeps.
+        sides = max(form.intervals, 1)
+        nodes = len(boxes._rule(sides, np.dtype(f"f{itemsize}"))[1])
+        numbers += k * sides * (24 * nodes + 8 * (form.missing + sides) * columns)
+    return numbers * itemsize
+
+
+def of_candidate(model: Model, rows: int, itemsize: int) -> int:
+    """For halving one component, or for starting or ranking one new one."""
+    return (2 + _copies(model) * sum(model.form.widths)) * rows * itemsize
+
+
+def of_features(model: Model, rows: int, itemsize: int) -> int:
+    """For the products of each pair of columns, which all components share."""
+    return 2 * math.comb(sum(model.form.widths) + 2, 2) * rows * itemsize
+
+
+def _copies(model: Model) -> int:
+    """Of a row, for each component: its residual, whitened and weighted, and its missing axes."""
+    return 4 + 3 * model.form.missing

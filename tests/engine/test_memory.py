@@ -1,0 +1,85 @@
+"""The budget is held to what XLA says that each program takes, on an accelerator's code path."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxmix as jm
+from jaxmix.families.model import Form
+from jaxmix.host import devices
+from jaxmix.host.batching import for_each
+from jaxmix.host.machine import Machine
+from jaxmix.observations import Data
+from jaxmix.search.plan import Plan
+from tests.engine.jobs import Logistic, Poisson
+
+MB = 2**20
+
+
+def case(name, n, widths=(1, 0, 0), form=None, sets=1000, memory=256 * MB, max_k=9, **options):
+    plan = Plan.of(1, max_k, memory=memory, **options)
+    return pytest.param(plan, Form(widths, **form or {}), n, sets, id=name)
+
+
+CASES = [
+    case("EM, short", 100),
+    case("EM", 30_000),
+    case("EM, one long", 10**6, sets=1),
+    case("EM, 30 orders", 5000, max_k=30, family=jm.StudentT()),
+    case("Laplace", 30_000, family=jm.Laplace()),
+    case("Gradient", 30_000, (2, 0, 0), estimator=jm.Gradient()),
+    case("PseudoLikelihood", 30_000, estimator=jm.PseudoLikelihood()),
+    case("MinimumL2", 1000, estimator=jm.MinimumL2(), max_k=20),
+    case("DoubleSmoothed", 30_000, estimator=jm.DoubleSmoothed()),
+    case("8 columns", 10_000, (8, 0, 0)),
+    case("missing cells", 30_000, (8, 0, 0), {"missing": 4}, sets=1, memory=64 * MB),
+    case("experts", 30_000, (1, 12, 3)),
+    case("1,000 starts", 2000, (32, 0, 0), sets=1, starts=1000, memory=64 * MB),
+    case("256 columns", 2000, (256, 0, 0), sets=1, max_k=7, memory=512 * MB),
+    case("custom", 30_000, family=Logistic()),
+    case("custom, with an estimate", 30_000, family=Poisson()),
+    case("ties", 10_000, (2, 0, 0), {"has_ties": True}),
+    case("bins", 3000, form={"intervals": 1}, truncation=(0, None)),
+    case("boxes", 1000, (4, 0, 0), {"intervals": 4}, max_k=3),
+]
+
+
+def programs_memory(plan, form, n, sets):
+    """The placement, and the most that is on the device at once while its programs run."""
+    machine = Machine(plan, sets)
+    capacity = machine.backend.capacity(n)
+    placement = machine.place(form, capacity, sets, machine.memory)
+
+    def shaped(*shape):
+        return jax.ShapeDtypeStruct((placement.sets, *shape), np.float64)
+
+    data = Data(shaped(sum(form.widths), capacity), form.widths, shaped(capacity))
+    p = form.widths[0]
+    if form.has_ties:
+        averaged = np.zeros(placement.sets, bool)
+        data = data.replace(jitter=shaped(p, capacity), rounding=shaped(p), averaged=averaged)
+    if form.intervals:
+        data = data.replace(ends=shaped(2, p, capacity), rounding=shaped(p))
+    if plan.truncation:
+        data = data.replace(truncation=shaped(2, p))
+    options = for_each(plan.numbers(form.widths, np.float64), np.array([n]), None)
+    options, counts = placement.settings(options)
+    stages = placement.stages(machine.search(form), counts, data, options)
+    first, *later = (stage.executable.result().memory_analysis() for stage in stages)
+    held = first.argument_size_in_bytes + first.output_size_in_bytes
+    # Beside the problem, a later stage takes the result of the one before.
+    results = [0, *(stage.output_size_in_bytes for stage in later)]
+    working = [stage.temp_size_in_bytes + sum(results[i : i + 2]) for i, stage in enumerate(later)]
+    return placement, held + max(first.temp_size_in_bytes, *working)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("plan", "form", "n", "sets"), CASES)
+def test_the_programs_are_within_the_budget(pretend, monkeypatch, plan, form, n, sets):
+    pretend()
+    # Only the machine code is left rough: the buffers are assigned before it is made.
+    monkeypatch.setattr(
+        devices, "_compiler_options", lambda _: {"xla_backend_optimization_level": 0}
+    )
+    placement, taken = programs_memory(plan, form, n, sets)
+    assert placement.memory / 5 < taken <= placement.memory <= plan.memory

@@ -1,0 +1,39 @@
+"""Side by side, a fit that has stopped costs nothing, and the others get their own results."""
+
+import jax
+import numpy as np
+import pytest
+
+from bench.useful import useful_share
+from jaxmix.search.retirement import for_running
+from jaxmix.search.settings import BLOCKS
+
+SETS, FITS, K = 7, 5, 9
+RNG = np.random.default_rng(0)
+ROWS, CENTRES = RNG.random((SETS, 6), np.float32), RNG.random((SETS, FITS, K), np.float32)
+
+
+def distances(rows, centres, order, pass_bytes):
+    return for_running(
+        lambda rows, centres: abs(rows - centres[:, None]).sum(1), rows, centres, order, pass_bytes
+    )
+
+
+@pytest.mark.parametrize("running", [0, 0.1, 1])
+@pytest.mark.parametrize("pass_bytes", [1, BLOCKS.least_bytes // 8], ids=["at once", "in blocks"])
+def test_each_running_fit_has_its_own_result(running, pass_bytes):
+    order = RNG.integers(1, K + 1, (SETS, FITS), np.int32) * (RNG.random((SETS, FITS)) < running)
+    of_set = jax.vmap(lambda *fit: distances(*fit, pass_bytes), (None, 0, 0))
+    found = np.asarray(jax.jit(jax.vmap(of_set))(ROWS, CENTRES, order))
+    is_used = np.arange(K) < order[..., None]
+    expected = abs(ROWS[:, None, None] - CENTRES[..., None]).sum(-1)
+    np.testing.assert_allclose(found[is_used], expected[is_used], rtol=1e-6)
+    if pass_bytes > 1:  # Only the last block's spare places went to stopped fits.
+        assert found[order == 0].any(-1).sum() < 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [100, 1000, 30_000])
+def test_half_of_the_evaluations_are_useful(n):
+    useful, made = sum(useful_share(n, sets=128, max_k=9).values())
+    assert 0.5 <= useful / made < 1
