@@ -77,8 +77,10 @@ class _Passes:
             terms = kernels, kernels * residual, kernels * residual**2
             return tuple(einsum("kn,n->k", term, points.weight) for term in terms)
 
-        def over(data: Data, under: Conditions, *at: Vector) -> tuple[Vector, ...]:
-            sums_of = functools.partial(of_tile, *at)
+        def over(
+            data: Data, under: Conditions, loc: Vector, variance: Vector
+        ) -> tuple[Vector, ...]:
+            sums_of = functools.partial(of_tile, loc, variance)
             return over_tiles(sums_of, data.points, under.visit.tile, data.used)
 
         moments = self.target.over_data(over, *self.frozen((loc, variance)))

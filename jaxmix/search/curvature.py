@@ -90,8 +90,8 @@ def _sums(target: Target, log_weight: Array, free: Free) -> tuple[_First, _Secon
 
     model = target.model
 
-    def over(both: bool, data: Data, under: Conditions, *own: Array) -> Any:
-        sums = functools.partial(_of_tile, model, *own, under.visit.averaging, both)
+    def over(both: bool, data: Data, under: Conditions, log_weight: Array, free: Free) -> Any:
+        sums = functools.partial(_of_tile, model, log_weight, free, under.visit.averaging, both)
         return data.over_tiles(sums, under.visit.tile)
 
     def on(level: int, both: bool, is_wanted: Any = True) -> Any:

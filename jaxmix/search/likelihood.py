@@ -21,7 +21,9 @@ class Likelihood(Objective):
         logits, free = jnp.split(theta, columns, axis=1)
         mixing = gating.mixing(logits, under.live)
         found = target.over_data(
-            lambda data, under, *own: model.statistics(*own, data, under), mixing, free
+            lambda data, under, mixing, free: model.statistics(mixing, free, data, under),
+            mixing,
+            free,
         )
         weights, by_logits = gating.update(logits, mixing, found, under, min_weight)
         own = model.update(free, found, under)

@@ -101,10 +101,11 @@ class Target(NamedTuple):
             return varying_like(data.values, function(data, under, *components))
 
         def of_fit(shared: tuple[Data, Conditions], own: tuple[Any, ...]) -> Result:
-            return function(shared[0], shared[1]._replace(live=own[0]), *own[1:])
+            (data, under), (live, *components) = shared, own
+            return function(data, under._replace(live=live), *components)
 
         order, size = active * under.live.sum(dtype=jnp.int32), visit.tile or len(data)
-        shared, own = (data, under._replace(live=None)), (under.live, *components)
+        shared, own = (data, under), (under.live, *components)
         found = for_running(of_fit, shared, own, order, size * self.row_bytes)
         return varying_like(data.values, found)
 

@@ -145,7 +145,7 @@ class Starts:
             return partitions.distances_from(centres, deviation, whitener[owners])
 
         starts = footprint.starts_at_once(search.starts)
-        count = partitions.count_of_neighbourhoods(*whitener.shape[:2], starts)
+        count = partitions.count_of_neighbourhoods(search.max_k, whitener.shape[1], starts)
         distances = functools.partial(_in_blocks, search, self.data, of_block)
         return partitions.neighbourhoods(
             self._share, self._fewest, count, self.uniforms[0], distances

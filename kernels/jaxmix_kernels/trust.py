@@ -6,6 +6,7 @@ import functools
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -52,7 +53,7 @@ def distrust_mosaic(device: jax.Device, fault: BaseException) -> None:
 
 def _compare(device: jax.Device) -> None:
     """Every sum, for two data sets with two fits each, of which one has stopped."""
-    draw = functools.partial(np.random.default_rng(0).random, dtype=np.float32)
+    draw: Any = functools.partial(np.random.default_rng(0).random, dtype=np.float32)
     shapes = (2,), (2, 1), (2, 1, 2), (2, 1, 1), (2,)
     components = Components(*(0.5 + draw((2, 2, *shape)) for shape in shapes))
     active = np.array([[True, False], [True, True]])
