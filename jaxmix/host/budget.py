@@ -18,14 +18,15 @@ def of_batch(search: Search, capacity: int, sets: int, shards: int = 1) -> int:
     """
     columns, rows = _columns(search), capacity // shards
     held = _DOUBLE * 3 * (columns + 2) * rows + _of_orders(search, 3)
-    preparing = _DOUBLE * (2 * columns + 8) * rows * (shards == 1)
+    preparing = _DOUBLE * (3 * columns + 10) * rows * (shards == 1)
+    sorting = footprint.of_place(search.model, search.max_k)
     first, *others = select.multistarts(search, capacity)
     rough, final = (dtype.itemsize for dtype in search.dtypes)
-    sizes, working = coreset.sizes(search.model, capacity, search.max_k), 1
-    if not search.backend.in_turn:
-        working = sets
+    sizes = coreset.sizes(search.model, capacity, search.max_k)
+    working = 1 if search.backend.in_turn else sets
     stages = [
         working * preparing,
+        working * (_of_orders(search, 4) + sorting * search.backend.at_once(search.max_k, sorting)),
         _of_rounds(first, sizes, working, rough),
         *(_of_rounds(stage, sizes, working, final) for stage in others),
         *(

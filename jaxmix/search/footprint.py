@@ -44,6 +44,11 @@ def of_features(model: Model, rows: int, itemsize: int) -> int:
     return 2 * math.comb(sum(model.form.widths) + 2, 2) * rows * itemsize
 
 
+def of_place(model: Model, k: int) -> int:
+    """For finding where one component sorts among the others, in every order at once."""
+    return 16 * k**2 * model.size
+
+
 def _copies(model: Model) -> int:
     """Of a row, for each component: its residual, whitened and weighted, and its missing axes."""
     return 4 + 3 * model.form.missing

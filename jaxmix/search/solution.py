@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxmix.families.model import Named
 from jaxmix.mixture import Mixture
-from jaxmix.search import degeneracy, gating
+from jaxmix.search import degeneracy, footprint, gating
 from jaxmix.search.preparation import Origin, rescaled
 from jaxmix.search.problem import Progress, Search
 from jaxmix.solvers.loop import Iterate
@@ -112,7 +112,7 @@ def described(search: Search, origin: Origin, fit: Iterate, live: Any, sort: boo
     """A Mixture's parameters. Padding copies the first component, with no weight."""
     theta, mass = rescaled(search, fit.theta, origin.units), fit.mass
     if sort:
-        source = _sorted(lax.stop_gradient(theta[:, search.mixing :]), live)
+        source = _sorted(search, lax.stop_gradient(theta[:, search.mixing :]), live)
         theta, mass = theta[source], mass[source]
     logits, free = jnp.split(theta, [search.mixing], axis=1)
     named = search.model.named(free, origin.box)
@@ -122,16 +122,20 @@ def described(search: Search, origin: Origin, fit: Iterate, live: Any, sort: boo
     return named | {"weights": live * mass / (live * mass).sum(), "gate": gate}
 
 
-def _sorted(keys: Float[Array, "k keys"], live: Bool[Array, " k"]) -> Array:
+def _sorted(search: Search, keys: Float[Array, "k keys"], live: Bool[Array, " k"]) -> Array:
     """An index that sorts the live components by their keys, first key first."""
     components = np.arange(len(keys))
     keys = jnp.column_stack([keys, components.astype(keys.dtype)])
     column = jnp.arange(keys.shape[1])
-    first_less, first_more = (
-        jnp.where(differs, column, len(column)).min(-1)
-        for differs in (keys < keys[:, None], keys > keys[:, None])
-    )
-    place = ((first_less < first_more) & live).sum(1)
+
+    def places(own: Float[Array, "block keys"]) -> Array:
+        first_less, first_more = (
+            jnp.where(differs, column, len(column)).min(-1)
+            for differs in (keys < own[:, None], keys > own[:, None])
+        )
+        return ((first_less < first_more) & live).sum(1)
+
+    place = search.backend.in_blocks(places, keys, each=footprint.of_place(search.model, len(keys)))
     return ((place == components[:, None] * live[:, None]) & live).argmax(1)
 
 

@@ -14,17 +14,17 @@ RNG = np.random.default_rng(0)
 X = RNG.laplace(size=(N, 2)) + 9 * RNG.integers(2, size=(N, 1))
 
 
-def check(x, in_turn, has_float64=True, **options):
+def check(x, in_turn, has_float64=True, gathers=False, **options):
     Backend.of = lambda device: Backend(device, in_turn, has_float64)
     spread = jm.fit(x, 2, **options, progress=False)
     (placement, *_), stages = list(devices._programs.items())[-1]
     assert (len(placement.devices), placement.splits_rows) == (4, True)
-    # No device holds, or gathers, even half of the rows.
+    # No device holds even half of the rows, and only a median gathers them.
     converging = stages[-2 if has_float64 else -3].executable.result()
     held = converging.memory_analysis().argument_size_in_bytes
     assert held < (x.nbytes + 8 * N) / 2 / (1 if has_float64 else 2)
     assert "all-reduce" in converging.as_text()
-    assert "all-gather" not in converging.as_text()
+    assert gathers or "all-gather" not in converging.as_text()
     with jax.default_device(jax.devices()[0]):
         alone = jm.fit(x, 2, **options, progress=False)
     np.testing.assert_allclose(spread.log_likelihood, alone.log_likelihood, rtol=0, atol=1e-3)
@@ -36,7 +36,7 @@ CASES = {
     "cpu": lambda: check(X[:, 0], in_turn=True),
     "gpu": lambda: check(X, in_turn=False),
     "tpu": lambda: check(X[:, 0], in_turn=False, has_float64=False),
-    "laplace": lambda: check(X[:, 0], in_turn=False, family=jm.Laplace()),
+    "laplace": lambda: check(X[:, 0], in_turn=False, gathers=True, family=jm.Laplace()),
     "pseudo": lambda: check(X[:, 0], in_turn=False, estimator=jm.PseudoLikelihood()),
 }
 

@@ -128,9 +128,9 @@ def test_infeasible_orders_of_wide_data_are_left_out(placements):
     x = RNG.normal(size=(150, 48))
     result = jm.select(x, max_k=30)
     assert [search.max_k for search, _ in placements] == [3]
-    assert [result[k].status for k in (1, 4, 30)] == ["converged", "infeasible", "infeasible"]
+    assert [result.fits[k].status for k in (1, 4, 30)] == ["converged", "infeasible", "infeasible"]
     expected = -75 * (np.linalg.slogdet(2 * np.pi * np.cov(x.T, bias=True))[1] + 48)
-    assert result[1].log_likelihood == pytest.approx(expected)
+    assert result.fits[1].log_likelihood == pytest.approx(expected)
 
 
 @pytest.mark.slow

@@ -350,8 +350,9 @@ class EllipticalModel(Model):
             scatter = moments[:, c:, c:] - linalg.matmul(coef, moments[:, :c, c:])
             return coef, scatter / (moments[:, :1, :1] + TINY_MASS)
         response, design = split(points, p, c)
-        gram = einsum("kn,abn->kab", weights, design[:, None] * design)
-        coef = linalg.divide(einsum("kn,pcn->kpc", weights, response[:, None] * design), gram)
+        weighted = weights[:, None] * design
+        gram = einsum("kan,bn->kab", weighted, design)
+        coef = linalg.divide(einsum("kcn,pn->kpc", weighted, response), gram)
         residual, count = response - linalg.matmul(coef, design[None]), gram[:, :1, :1]
         if self.form.missing:
             seen = ~jnp.isnan(data.values[:p])
