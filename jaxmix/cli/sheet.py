@@ -36,7 +36,9 @@ def check_size(width: int, rows: int = 0) -> None:
     if width > MAX_COLUMNS:
         raise ValueError(f"The file has over {MAX_COLUMNS:,} columns; rows must be observations.")
     if rows * width > tables.MAX_CELLS:
-        raise ValueError(f"The file has over {tables.MAX_CELLS:,} cells: {rows:,} rows of {width:,}.")
+        raise ValueError(
+            f"The file has over {tables.MAX_CELLS:,} cells: {rows:,} rows of {width:,}."
+        )
 
 
 def of_rows(

@@ -104,7 +104,9 @@ def _chances(above: Column, below: Column) -> list[float]:
                 return 1 if (abs(ranks - value) <= slack).any() else np.inf
             slack *= math.sqrt(n)
         # By the density near the mean, and by Chebyshev's inequality far from it.
-        expected = 2 * slack / max(sd, 2 * slack) * (sd / max(sd, abs(value - mean))) ** 2 if sd else 1
+        expected = (
+            2 * slack / max(sd, 2 * slack) * (sd / max(sd, abs(value - mean))) ** 2 if sd else 1
+        )
         return max(expected, (abs(above - value) <= slack).mean())
 
     return [np.nan if np.isnan(value) else chance(value) for value in below]

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 
 from jaxmix.host import ties
 from jaxmix.host.findings import Block
+from jaxmix.host.grids import Grid
 from jaxmix.host.policy import Policy
 from jaxmix.host.ties import BLOCK_RATIO, Tally
 from jaxmix.mixture.atoms import Atom, matches
@@ -86,7 +87,7 @@ def _blocks(tallies: list[Tally], policy: Policy) -> list[Block]:
         for value, rows in zip(*(part[positions].tolist() for part in tally), strict=True):
             low, high = -np.inf, np.inf
             if policy.takes_intervals and value in tally.values[[0, -1]]:
-                low, high = ties.tail(value, rows, rest) or (low, high)
+                low, high = ties.tail(value, rows, rest, Grid.of(rest).step) or (low, high)
             found.append(Block(column, value, low, high, rows))
     return found
 

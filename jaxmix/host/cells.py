@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from jaxmix.families.model import LEAST_STEPS
+from jaxmix.host.grids import Grid
 from jaxmix.host.policy import Policy
-from jaxmix.host.ties import BLOCK_RATIO, Grid, Tally, small_gap
+from jaxmix.host.ties import BLOCK_RATIO, Tally, small_gap
 from jaxmix.observations import Data
 from jaxmix.tracing import namespace
 
@@ -48,6 +49,8 @@ def binned(data: Data) -> Data:
 
 
 def _is_coarse(data: Data, tallies: list[Tally], grids: list[Grid], policy: Policy) -> bool:
+    if len(tallies) == 1 and len(tallies[0].values) == 2:  # Two cells say nothing of a scale.
+        return False
     for tally, grid in zip(tallies, grids, strict=True):
         overstates = policy.is_peaked or not grid.step
         crowd = max(_CROWDED * tally.counts.sum(), BLOCK_RATIO)

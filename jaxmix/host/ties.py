@@ -1,10 +1,10 @@
-"""What the ties of one column say: the grid that it is recorded on, and blocks of equal values."""
+"""What the ties of one column say: heaps, blocks of equal values, and tails cut off."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxmix.observations import Data
 
@@ -12,12 +12,9 @@ BLOCK_RATIO = 5
 """A block has this many times the rows that its place explains, and so at least this many."""
 _FEWEST_FOR_BLOCKS = 20
 """Distinct values. With fewer, a column is a scale of scores, and any one of them may be common."""
-_NEIGHBOURS = 5
+NEIGHBOURS = 5
 _CHANCE_TIES = 0.01
-_ON_GRID = 0.75
-"""The share of an even grid's distinct values that lie on it. The rest are imputed, or slips."""
-_EDGE = 1.5
-"""How far the crowding round a busy value reaches, in widths of its cell."""
+_HEAP_RATIO = 3
 _TAIL_ROWS = 20, 100
 _WIDEST_SPACING = 7
 """In mean spacings: chance leaves a wider gap once in a thousand times."""
@@ -46,32 +43,33 @@ class Tally(NamedTuple):
         columns = data.x.T if data.ends is None else np.where(data.is_interval, np.nan, data.x.T)
         return [Tally.of(column, data.weight) for column in columns]
 
+    @property
+    def is_tied(self) -> bool:
+        """More than by chance."""
+        repeated = np.count_nonzero(self.counts >= 2)
+        is_common = self.counts.max(initial=0) >= 3 or repeated > _CHANCE_TIES * self.counts.sum()
+        return bool(is_common and len(self.values) > 1)
 
-class Grid(NamedTuple):
-    """The cell that each distinct value stands for."""
+    def reach(self, rows: Float[np.ndarray, " distinct"]) -> Float[np.ndarray, " distinct"]:
+        """From each value, the nearer way to so many more rows, or to the column's end."""
+        (values, counts), through = self, np.cumsum(self.counts)
+        above = np.searchsorted(through, through + rows).clip(max=len(values) - 1)
+        below = np.searchsorted(through, through - counts - rows, "right")
+        distance = abs(values[[below, above]] - values)
+        return np.where(distance > 0, distance, np.inf).min(0)
 
-    values: Float[np.ndarray, " distinct"]
-    widths: Float[np.ndarray, " distinct"]
-    step: float
-    """The one width of an even grid, and otherwise 0."""
 
-    @staticmethod
-    def of(tally: Tally) -> "Grid":
-        """Even, if most of the values lie a whole number of usual gaps apart."""
-        if not _is_tied(tally):
-            return Grid(tally.values[:1], np.zeros(1), 0.0)
-        values, counts = _without_noise(tally)
-        gaps = np.diff(values)
-        usual = np.quantile(gaps, 0.5, method="higher")
-        step = gaps[abs(gaps / usual - 1) < 0.01].mean()
-        places = (values - values[counts.argmax()]) / step
-        if (abs(places - places.round()) < 0.01).mean() >= _ON_GRID:
-            return Grid(values[:1], np.array([step]), float(step))
-        return Grid(values, _uneven_widths(values, counts), 0.0)
-
-    def widths_at(self, column: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-        """0 for a missing cell."""
-        return self.widths[np.searchsorted(self.values[1:], column, "right")] * ~np.isnan(column)
+def heaps(tally: Tally) -> Bool[np.ndarray, " distinct"]:
+    """Values that stand well above the two beside them, on a background that goes on. A narrow
+    peak's does not.
+    """
+    (values, counts), is_heap = tally, np.zeros(len(tally.values), bool)
+    if len(values) >= _FEWEST_FOR_BLOCKS:
+        own, beside = counts[1:-1], np.array([counts[:-2], counts[2:]])
+        expected = tally.reach(counts)[1:-1] * beside.sum(0) / (values[2:] - values[:-2])
+        is_high = own >= _HEAP_RATIO * beside.max(0) + BLOCK_RATIO
+        is_heap[1:-1] = is_high & (expected <= _HEAP_RATIO * own)
+    return is_heap
 
 
 def blocks(tally: Tally) -> Int[np.ndarray, " blocks"]:
@@ -93,12 +91,19 @@ def blocks(tally: Tally) -> Int[np.ndarray, " blocks"]:
     expected[inner] = np.max(
         [expected[inner], counts[inner - 1], counts[inner + 1], density * cell], 0
     )
-    expected[[0, -1]] = counts[1 : _NEIGHBOURS + 1].max(), counts[-_NEIGHBOURS - 1 : -1].max()
-    return np.flatnonzero(counts >= BLOCK_RATIO * np.maximum(expected, 1))
+    is_block = counts >= BLOCK_RATIO * np.maximum(expected, 1)
+    # In heaped data, an end is only one more heap.
+    others = counts[heaps(tally) & ~is_block]
+    for end, inward in (0, counts), (-1, counts[::-1]):
+        beside = max(inward[1 : NEIGHBOURS + 1].max(), 1)
+        is_alone = (others >= counts[end]).sum() < 2
+        is_block[end] = is_alone and counts[end] >= BLOCK_RATIO * beside
+    return np.flatnonzero(is_block)
 
 
-def tail(value: float, rows: float, rest: Tally) -> tuple[float, float] | None:
-    """If a block of so many rows is a tail that was cut off the `rest`: the ends of that tail.
+def tail(value: float, rows: float, rest: Tally, step: float) -> tuple[float, float] | None:
+    """The ends of the tail that a block of so many rows stands for, if it was cut off the `rest`.
+    `step` is that of their grid.
 
     In an exponential tail, the spacing after the j-th row from the end has a mean proportional to
     1 / j (Rényi). The block is such a tail if counting its rows in j makes the spacings likelier.
@@ -118,8 +123,8 @@ def tail(value: float, rows: float, rest: Tally) -> tuple[float, float] | None:
         return ranks - count * math.log(scale)
 
     evidence = log_likelihood(rows) - log_likelihood(0)
-    nearest, half_step = -side * inward[0], side * Grid.of(rest).step / 2
-    if (gap := abs(value - nearest)) <= _WIDEST_SPACING * gaps[: 2 * _NEIGHBOURS].mean():
+    nearest, half_step = -side * inward[0], side * step / 2
+    if (gap := abs(value - nearest)) <= _WIDEST_SPACING * gaps[: 2 * NEIGHBOURS].mean():
         limit, is_tail = value - half_step, evidence > 0
     else:
         limit, is_tail = nearest + half_step, evidence > _STRONG_EVIDENCE and gap < np.ptp(inward)
@@ -140,41 +145,3 @@ def is_untied(ascending: Any) -> Any:
     is_tie = ascending[..., 1:] == ascending[..., :-1]
     has_three = (is_tie[..., 1:] & is_tie[..., :-1]).any(-1)
     return ~has_three & (is_tie.sum(-1) <= _CHANCE_TIES * ascending.shape[-1])
-
-
-def _uneven_widths(values: np.ndarray, counts: np.ndarray) -> Float[np.ndarray, " distinct"]:
-    """The cell of a value that occurs c times is as wide as the way to c / 2 more rows, so that it
-    is no denser than its surroundings; but beside a steep drop, no wider than twice the way to √c.
-    An untied value is exact.
-    """
-    through, places = np.cumsum(counts), np.arange(len(values))
-
-    def reach(rows: np.ndarray) -> np.ndarray:
-        above = np.searchsorted(through, through + rows).clip(max=len(values) - 1)
-        below = np.searchsorted(through, through - counts - rows, "right")
-        distance = abs(values[[below, above]] - values)
-        return np.where(distance > 0, distance, np.inf).min(0)
-
-    own = np.minimum(reach(counts / 2), 2 * reach(np.floor(np.sqrt(counts)))) * (counts >= 2)
-    # Values crowd the edge of the hole round a busier one, as fractions do round ½. So they share
-    # its width.
-    widths = own
-    for shift in range(-2 * _NEIGHBOURS, 2 * _NEIGHBOURS + 1):
-        other = np.clip(places + shift, 1, len(values) - 2)
-        is_beside = (counts[other] > counts) & (abs(values[other] - values) <= _EDGE * own[other])
-        widths = np.maximum(widths, own[other] * (is_beside & (own > 0)))
-    return widths
-
-
-def _is_tied(tally: Tally) -> bool:
-    values, counts = tally
-    if len(values) < 2:
-        return False
-    return bool(counts.max() >= 3 or np.count_nonzero(counts >= 2) > _CHANCE_TIES * counts.sum())
-
-
-def _without_noise(tally: Tally) -> Tally:
-    """Arithmetic on rounded numbers leaves some that differ only in their last digits."""
-    gaps = np.diff(tally.values)
-    first = np.flatnonzero(np.r_[True, gaps > 1e-6 * np.quantile(gaps, 0.75, method="lower")])
-    return Tally(tally.values[first], np.add.reduceat(tally.counts, first))

@@ -54,10 +54,10 @@ def has_collapsed(
         gain = after.log_likelihood - before.log_likelihood
         return is_mixed & has_spike(mass, live, strength) & (gain > ROUNDS.worthwhile_gain)
     collapsed = jnp.zeros(len(orders), bool)
-    if model.form.has_ties:
+    if model.form.has_ties or model.form.intervals:
         within = jax.vmap(model.is_within_cells, (0, None))
         is_within = within(after.theta[..., search.mixing :], problem.levels[0])
-        collapsed |= (live & is_within).any(-1) & ~problem.levels[0].averaged
+        collapsed |= (live & is_within).any(-1)
     if not model.strength:
         return collapsed & is_mixed
     scales = log_scales(search, after).mT

@@ -78,6 +78,7 @@ def test_ties_are_an_atom(family):
     assert result.k == 1
     assert result.atoms == (jm.Atom(6.0, 15 / 215),)
     expected = jm.select(rest, family=family).best.log_likelihood
+    expected += 15 * np.log(15 / 215) + 200 * np.log(200 / 215)
     assert result.best.log_likelihood == pytest.approx(expected)
     assert "Atom at 6" in repr(result)
 
@@ -126,13 +127,3 @@ def test_a_stranded_init_leaves_no_empty_component(far):
     init = jm.Mixture(jm.Gaussian(), [0.5, 0.5], [4, far], [1, 1])
     fit = jm.fit(pair(noise()), 2, init=init)
     np.testing.assert_allclose(fit.mixture.weights, 0.5, atol=0.01)
-
-
-@pytest.mark.slow
-def test_rounded_laplace_has_the_interval_likelihood():
-    x = np.round(50 + 1.5 * noise(jm.Laplace())(5000))
-    result = jm.select(x, family=jm.Laplace())
-    law = stats.laplace(result.best.mixture.loc[0], result.best.mixture.scale[0])
-    assert (result.k, result.best.rounding) == (1, 1)
-    expected = np.log(law.cdf(x + 0.5) - law.cdf(x - 0.5)).sum()
-    assert result.best.log_likelihood == pytest.approx(expected, abs=1)

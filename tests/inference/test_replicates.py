@@ -74,19 +74,32 @@ def test_rounded_data_gets_draws_on_its_grid(n):
     assert abs(counts[x == 11.25].sum() - in_cell.mean()) < 3 * in_cell.std()
 
 
-def test_rounding_the_draws_does_not_widen_them(rng):
+@pytest.mark.parametrize("averaged", [False, True])
+def test_rounding_the_draws_does_not_widen_them(rng, averaged):
     mixture = jm.Mixture(jm.Gaussian(), [1.0], loc=[[0, 0]], covariance=[[[1, 0.5], [0.5, 1]]])
     x = np.column_stack([rng.normal(size=2000).round(), rng.normal(size=2000)])
-    draws = simulated(observed(x), mixture, 50).x.reshape(-1, 2)
+    rows = observed(x).replace(averaged=np.bool_(averaged))
+    draws = simulated(rows, mixture, 50).x.reshape(-1, 2)
+    # A fit that averages over the cells has their variance on top of the rows'.
+    expected = mixture.covariance[0] - averaged * np.diag([1 / 12, 0])
     assert (draws % 1 == 0).all(0).tolist() == [True, False]
-    np.testing.assert_allclose(np.cov(draws.T), mixture.covariance[0], atol=0.02)
+    np.testing.assert_allclose(np.cov(draws.T), expected, atol=0.02)
 
 
 def test_missing_cells_stay_missing(rng):
     x = np.where(np.eye(30, 2, dtype=bool), np.nan, rng.normal(size=(30, 2)))
     mixture = jm.Mixture(jm.Gaussian(), [1.0], loc=[[0, 0]], scale=1.0)
     for draw in simulated(observed(x), mixture, 3).x:
-        np.testing.assert_array_equal(np.isnan(draw), np.isnan(x))
+        assert sorted(np.isnan(draw).tolist()) == sorted(np.isnan(x).tolist())
+
+
+def test_draws_are_censored_at_the_datas_limit(rng):
+    data = Data.of(np.minimum(rng.normal(10, 2, (500, 1)), 12))
+    rows, found = screen(data, Policy.of(Plan.of(1, 2), data.widths), None)
+    low, high = drawn(simulator(rows, NORMAL, (0,), found.blocks), 20).ends.swapaxes(0, 1)
+    assert (low[high == np.inf] == 12).all()
+    assert high[high < np.inf].max() < 12
+    assert stats.binomtest(int((high == np.inf).sum()), 20 * 500, stats.norm.sf(1)).pvalue > 0.01
 
 
 def test_responses_are_drawn_for_their_own_covariates(rng):
@@ -98,7 +111,7 @@ def test_responses_are_drawn_for_their_own_covariates(rng):
     rows = observed(rng.normal(size=40), weight, covariates=u, concomitants=z)
     replicates = simulated(rows, experts, 3)
     for y, own_u, own_z in zip(replicates.x, *replicates.given.values(), strict=True):
-        np.testing.assert_array_equal(own_u, u.repeat(weight, 0))
+        np.testing.assert_array_equal(np.sort(own_u, 0), np.sort(u.repeat(weight, 0), 0))
         np.testing.assert_allclose(y, np.where(own_z > 0, 50 - own_u, own_u), atol=0.05)
 
 

@@ -280,10 +280,17 @@ class EllipticalModel(Model):
         return found
 
     def is_within_cells(self, free: Free, data: Data) -> Bool[Array, " k"]:
-        """In some column, given the others, by the cells of the rows where it lies."""
-        near = jax.nn.softmax(self.log_densities(free, data, "xla") + jnp.log(data.weight))
-        precision = (self.components(free, 0.0).whitener ** 2).sum(1)
-        return (12 * LEAST_STEPS**2 * precision * einsum("kn,pn->kp", near, data.jitter) > 1).any(1)
+        """In some column, given the others, by the cells of the rows where it lies. A rounding
+        interval is never overstated, but says nothing of a scale below its own.
+        """
+        least = jnp.zeros_like(free[:, :1])
+        if self.form.intervals and data.rounding is not None:
+            least += data.rounding**2 / 12
+        if data.jitter is not None:
+            near = jax.nn.softmax(self.log_densities(free, data, "xla") + jnp.log(data.weight))
+            cells = 12 * LEAST_STEPS**2 * einsum("kn,pn->kp", near, data.jitter)
+            least += jnp.where(data.averaged, 0, cells)
+        return ((self.components(free, 0.0).whitener ** 2).sum(1) * least > 1).any(1)
 
     def is_unresolved(self, free: Free, layout: Layout) -> Bool[Array, " k"]:
         """The products cancel in the squares, and the other layouts in the residuals."""
