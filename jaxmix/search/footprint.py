@@ -30,7 +30,7 @@ def of_row(model: Model, k: int, layout: Layout, itemsize: int) -> int:
     if form.needs_cdf:  # A box's probability at every node, and all that its gradient keeps.
         sides = max(form.intervals, 1)
         nodes = len(boxes._rule(sides, np.dtype(f"f{itemsize}"))[1])
-        numbers += k * sides * (24 * nodes + 8 * (form.missing + sides) * columns)
+        numbers += k * sides * (48 * nodes + 8 * (form.missing + sides) * columns)
     return numbers * itemsize
 
 

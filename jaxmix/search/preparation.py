@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jaxmix import linalg
 from jaxmix.bounds import Box
 from jaxmix.families.model import Model, Named, Units
 from jaxmix.observations import Data
@@ -14,6 +15,7 @@ from jaxmix.search import coreset
 from jaxmix.search.problem import Options, Problem, Search
 from jaxmix.solvers.loop import Theta
 from jaxmix.tracing import varying_like
+from jaxmix_kernels import einsum
 
 _FARTHEST = 1e12
 """For a standardised start: its square must not overflow float32."""
@@ -28,6 +30,8 @@ class Origin(NamedTuple):
     is_valid: Bool[Array, ""]
     feasible: Bool[Array, " max_k"]
     n: Float[Array, ""]
+    root: Float[Array, "p p"] | None
+    """If the standardised columns were also whitened, their correlation's Cholesky factor."""
 
 
 def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Problem]:
@@ -40,6 +44,12 @@ def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Probl
         feasible &= search.orders.astype(n.dtype) * options.box.min_weight <= 1
 
     data = _in_units(data, units).replace(thinning=jnp.ones_like(n))
+    root = None
+    if _is_whitened(search, data, options):
+        correlation = einsum("an,bn->ab", data.values * data.weight, data.values) / n
+        root = linalg.cholesky(linalg.padded(correlation))
+        data = data.replace(values=linalg.matmul(linalg.invert_lower(root), data.values))
+        log_jacobian += n * jnp.log(linalg.diagonal(root)).sum()
     key = jax.random.wrap_key_data(options.seed, impl="threefry2x32")
     levels = coreset.levels(model, data, search.max_k)
     context = model.context(data, units, options.box, key)
@@ -58,7 +68,7 @@ def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Probl
         search.objective.setting(options.setting, data, units),
         jnp.stack(given),
     )
-    origin = Origin(units, options.box, log_jacobian, is_valid, feasible, n)
+    origin = Origin(units, options.box, log_jacobian, is_valid, feasible, n, root)
     return origin, varying_like(options.seed[0] + n, problem)
 
 
@@ -75,6 +85,14 @@ def rescaled(search: Search, theta: Theta, units: Units) -> Theta:
     centre, unit = (part[len(part) - slopes.shape[1] :] for part in units)
     intercept -= (slopes / unit * centre).sum(1, keepdims=True)
     return jnp.hstack([intercept, slopes / unit, search.model.rescaled(free, units)])
+
+
+def _is_whitened(search: Search, data: Data, options: Options) -> bool:
+    """Where float32 must converge, since it cannot factor the matrices of nearly collinear columns.
+    A start or a bound on the locations is in the columns' own terms.
+    """
+    is_free = options.init is None and options.box.loc is None
+    return search.model.scaling == "joint" and is_free and search.dtypes[1] != data.values.dtype
 
 
 def _in_units(data: Data, units: Units) -> Data:

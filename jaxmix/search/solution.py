@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxmix.families.model import Named
+from jaxmix.families.model import Named, Units
 from jaxmix.mixture import Mixture
 from jaxmix.search import degeneracy, footprint, gating
 from jaxmix.search.preparation import Origin, rescaled
@@ -110,7 +110,11 @@ def report(search: Search, origin: Origin, progress: Progress) -> Solution:
 
 def described(search: Search, origin: Origin, fit: Iterate, live: Any, sort: bool = True) -> Named:
     """A Mixture's parameters. Padding copies the first component, with no weight."""
-    theta, mass = rescaled(search, fit.theta, origin.units), fit.mass
+    theta, mass = fit.theta, fit.mass
+    if origin.root is not None:
+        own = search.model.rescaled(theta[:, 1:], Units(0 * origin.units.centre, origin.root))
+        theta = theta.at[:, 1:].set(own)
+    theta = rescaled(search, theta, origin.units)
     if sort:
         source = _sorted(search, lax.stop_gradient(theta[:, search.mixing :]), live)
         theta, mass = theta[source], mass[source]

@@ -22,6 +22,7 @@ from jaxmix.families.model import (
     LEAST_STEPS,
     TINY_MASS,
     Conditions,
+    Form,
     Free,
     Mixing,
     Model,
@@ -96,8 +97,13 @@ class EllipticalModel(Model):
         return is_plain and self.form.widths[0] == 1
 
     @property
-    def scaling(self) -> Literal["own", "common"]:
-        return "common" if self.is_round else "own"
+    def scaling(self) -> Any:
+        """Or "joint", if any linear map of the responses leaves the model the same."""
+        if self.is_round:
+            return "common"
+        p = self.form.widths[0]
+        is_plain = self.form == Form((p, 0, 0))  # Cells, tied or missing, lie along the columns.
+        return "joint" if p > 1 and is_plain and not self._is_diagonal else "own"
 
     @property
     def coreset(self) -> Literal["nodes", "subsample"]:

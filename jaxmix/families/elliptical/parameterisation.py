@@ -72,6 +72,10 @@ class Parameters(NamedTuple):
         return named | ({"df": jnp.exp(self.log_df[:, 0])} if self.log_df.size else {})
 
     def rescaled(self, units: Units) -> "Parameters":
+        """With no covariates, the unit may be a lower triangular matrix."""
+        if units.unit.ndim == 2:
+            coef, root = (linalg.matmul(units.unit, part) for part in (self.coef, self.root))
+            return Parameters.of(units.centre[:, None] + coef, root, self.log_df)
         p, c = self.coef.shape[1:]
         (y_centre, x_centre, _), (y_unit, x_unit, _) = (jnp.split(u, [p, p + c - 1]) for u in units)
         slopes = self.coef[..., 1:] * y_unit[:, None] / x_unit
