@@ -1,11 +1,10 @@
 """Cut a job into batches, fit them on threads, and collect the results."""
 
-import dataclasses
 import functools
 import math
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -139,12 +138,21 @@ class _Job:
             for index, data in samples.items():
                 by_order[self.machine.highest_order(form, len(data))].append(index)
             for max_k, indices in by_order.items():
-                machine = self.machine.replace(plan=dataclasses.replace(self.plan, max_k=max_k))
-                placement = _place(machine, form, capacity, chunk.share)
-                for where in _cut(np.array(indices), placement.sets):
+                machine = self.machine.up_to(max_k)
+                for where, placement in self._cut(indices, machine, form, capacity, chunk.share):
                     # Popped, so that long data is held only once.
                     batch = grouping.stacked([*map(samples.pop, where)], capacity, placement)
                     self._fit_batch(_Batch(where, batch, form), machine, placement, advance)
+
+    def _cut(
+        self, indices: Any, machine: Machine, form: Form, capacity: int, share: int
+    ) -> Iterator[tuple[Int[np.ndarray, " sets"], Placement]]:
+        """Each batch is placed when its turn comes, since the budget may have been halved."""
+        while len(indices):
+            machine.memory = self.budget.total
+            placement = _place(machine, form, capacity, share)
+            part, indices = np.split(indices, [placement.sets])
+            yield part, placement
 
     def _fit_batch(
         self, batch: _Batch, machine: Machine, placement: Placement, advance: Advance
@@ -173,10 +181,11 @@ class _Job:
             self._fit_again(batch, again, machine.precise())
 
     def _fit_in_half(self, batch: _Batch, machine: Machine, failed: Placement, cause: str) -> None:
-        """After a device has run out. The job's later batches keep to the smaller budget."""
-        machine = machine.replace(memory=failed.memory // 2)
-        self.budget.total = self.machine.memory = min(self.machine.memory, machine.memory)
-        if _place(machine, batch.form, len(batch.data), len(batch.where)).memory >= failed.memory:
+        """After a device has run out. What was in flight is halved, for the rest of the job."""
+        half = min(machine.memory, failed.memory * machine.threads) / 2
+        machine.memory = self.budget.total = min(self.budget.total, half)
+        smaller = _place(machine, batch.form, len(batch.data), len(batch.where))
+        if smaller.memory >= failed.memory > half:
             raise MemoryError(
                 f"The device has no room for one data set of {len(batch.data):,} rows, which takes "
                 f"about {failed.memory / 2**20:,.0f} MiB however it is cut. Free its memory, or "
@@ -185,8 +194,7 @@ class _Job:
         self._fit_again(batch, np.arange(len(batch.where)), machine)
 
     def _fit_again(self, batch: _Batch, chosen: Int[np.ndarray, " sets"], machine: Machine) -> None:
-        placement = _place(machine, batch.form, len(batch.data), len(chosen))
-        for part in _cut(chosen, placement.sets):
+        for part, placement in self._cut(chosen, machine, batch.form, len(batch.data), len(chosen)):
             data = devices.taken(batch.data, np.resize(part, placement.sets))
             data.weight[len(part) :] = 0
             self._fit_batch(_Batch(batch.where[part], data, batch.form), machine, placement, None)
@@ -211,7 +219,3 @@ class _Job:
 def _place(machine: Machine, form: Form, capacity: int, count: int) -> Placement:
     """For one thread's data sets."""
     return machine.place(form, capacity, count, machine.memory / machine.threads)
-
-
-def _cut(indices: Int[np.ndarray, " sets"], size: int) -> list[Int[np.ndarray, " size"]]:
-    return np.split(indices, range(size, len(indices), size))

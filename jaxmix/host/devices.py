@@ -163,9 +163,10 @@ class Placement:
             program = functools.partial(batched, jax.jit(functools.partial(function, static)))
             devices = (host().device,) if on_host else self.devices
             shardings, mesh = self._shardings(devices, given)
-            if mesh and not self.splits_rows:
+            splits_rows = mesh and self.splits_rows  # The passes find their axis in the context.
+            if mesh and not splits_rows:
                 program = jax.shard_map(program, mesh=mesh, in_specs=_SETS, out_specs=_SETS)
-            with enable_x64(x64), jax.set_mesh(mesh) if mesh else contextlib.nullcontext():
+            with enable_x64(x64), jax.set_mesh(mesh) if splits_rows else contextlib.nullcontext():
                 shapes = jax.tree.map(
                     lambda leaf, on: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=on),
                     given,

@@ -2,10 +2,11 @@
 
 import copy
 import dataclasses
+import functools
 import math
 import os
-from typing import Any
 
+import jax
 import numpy as np
 
 from jaxmix.families.model import Form
@@ -39,19 +40,20 @@ class Machine:
         limit = (self.found[0].memory_stats() or {}).get("bytes_limit", 2**31)
         self.memory = plan.memory or limit / 2
 
-    def replace(self, **changes: Any) -> "Machine":
-        machine = copy.copy(self)
-        vars(machine).update(changes)
-        return machine
-
     def precise(self) -> "Machine":
         """For a search that is in float64 throughout, if need be on the host's CPU."""
-        if self.backend.has_float64:
-            return self.replace(is_precise=True)
-        host = backend.host()
-        return self.replace(
-            is_precise=True, backend=host, found=(host.device,), devices=(host.device,)
-        )
+        machine = copy.copy(self)
+        machine.is_precise = True
+        if not self.backend.has_float64:
+            machine.backend = backend.host()
+            machine.found = machine.devices = (machine.backend.device,)
+        return machine
+
+    def up_to(self, max_k: int) -> "Machine":
+        machine = copy.copy(self)
+        if max_k < self.plan.max_k:
+            machine.plan = dataclasses.replace(self.plan, max_k=max_k)
+        return machine
 
     def highest_order(self, form: Form, rows: int) -> int:
         """The one to search up to. Every order is padded to it, which wide data cannot afford."""
@@ -77,30 +79,11 @@ class Machine:
         return dataclasses.replace(search, layouts=(rough, exact), is_retried=is_retried)
 
     def place(self, form: Form, capacity: int, count: int, memory: float) -> Placement:
-        """For `count` data sets of this shape, in batches that take `memory` on each device.
-
-        One that alone takes more is spread over the devices, or else cut into smaller steps. Only
-        the machine's whole memory forces that, since it compiles another program.
-        """
-        search = self.search(form)
-
-        def taken(on: Backend, sets: int = 1, shards: int = 1) -> int:
-            return budget.of_batch(dataclasses.replace(search, backend=on), capacity, sets, shards)
-
-        on, shards, whole = self.backend, 1, self.memory
-        if self.devices != self.found or taken(on) > whole:
-            shards = max(
-                d for d in range(1, len(self.found) + 1) if d == 1 or can_shard(capacity, d)
-            )
-        while taken(on, 1, shards) > whole and on.room > _LEAST_ROOM:
-            on = dataclasses.replace(on, room=on.room // 2)
-        if shards > 1:
-            return Placement(on, self.found[:shards], 1, taken(on, 1, shards), splits_rows=True)
-
-        each = self._most_sets(form, capacity, count)
-        while each > 1 and taken(on, each) > memory:
-            each //= 2
-        return Placement(on, self.devices, len(self.devices) * each, taken(on, each))
+        """For `count` data sets of this shape, in batches that take `memory` on each device."""
+        most = self._most_sets(form, capacity, count)
+        return _placed(
+            self.search(form), capacity, most, self.devices, self.found, memory, self.memory
+        )
 
     def _most_sets(self, form: Form, capacity: int, count: int) -> int:
         """On each device. There are few sizes, so that jobs share their programs."""
@@ -109,3 +92,32 @@ class Machine:
             return max(1, min(most, _CPU_CELLS // capacity // sum(form.widths)))
         wanted = min(math.ceil(count / len(self.devices)), _ACCELERATOR_SETS[-1])
         return next(size for size in _ACCELERATOR_SETS if size >= wanted)
+
+
+@functools.lru_cache(maxsize=256)
+def _placed(
+    search: Search,
+    capacity: int,
+    each: int,
+    devices: tuple[jax.Device, ...],
+    found: tuple[jax.Device, ...],
+    memory: float,
+    whole: float,
+) -> Placement:
+    """As many data sets on each device as `memory` holds, up to `each`. One that alone takes more
+    than the `whole` budget is spread over the devices, and if need be cut into smaller steps.
+    """
+
+    def taken(on: Backend, sets: int = 1, shards: int = 1) -> int:
+        return budget.of_batch(dataclasses.replace(search, backend=on), capacity, sets, shards)
+
+    on, shards = search.backend, 1
+    if devices != found or taken(on) > whole:
+        shards = max((d for d in range(2, len(found) + 1) if can_shard(capacity, d)), default=1)
+    while taken(on, 1, shards) > whole and on.room > _LEAST_ROOM:
+        on = dataclasses.replace(on, room=on.room // 2)
+    if shards > 1:
+        return Placement(on, found[:shards], 1, taken(on, 1, shards), splits_rows=True)
+    while each > 1 and taken(on, each) > memory:
+        each //= 2
+    return Placement(on, devices, len(devices) * each, taken(on, each))

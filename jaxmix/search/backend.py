@@ -16,6 +16,8 @@ from jaxmix_kernels import Layout, check_layout, choose_layout, trusts_mosaic
 
 _LANES = 128
 """Sizes are multiples of this: a TPU's vector, a GPU's block, and what fits a CPU's first cache."""
+_SHORTEST_TILE = 16
+"""Rows that were not padded, and divide no further, are taken in one piece."""
 _LONGEST_TILE = 2**16
 """On an accelerator. It keeps float32 sums accurate."""
 
@@ -76,13 +78,14 @@ class Backend:
 
     def tile_of(self, rows: int, columns: int, is_wide: bool, row_bytes: int) -> int | None:
         """The same from the shape alone. It divides `rows`."""
-        most = min(max(self.room // row_bytes, _LANES // 8), _LONGEST_TILE)
+        most = min(max(self.room // row_bytes, _SHORTEST_TILE), _LONGEST_TILE)
         if self.in_turn:
             is_short = is_wide or rows <= (2**15 if columns == 1 else 2**11)
             most = min(most, _LANES if is_short else 4 * _LANES)
         elif rows <= most:
             return None
-        return math.gcd(rows, 2 ** int(math.log2(most)))
+        tile = math.gcd(rows, 2 ** int(math.log2(most)))
+        return tile if tile >= _SHORTEST_TILE else None
 
     def layout(
         self, model: Model, max_k: int, forced: Layout | None, float32: bool, missing: bool

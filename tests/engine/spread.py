@@ -1,4 +1,6 @@
-"""Run by test_devices.py: one long data set, on four CPU devices and on one."""
+"""Run by test_devices.py: fits on four CPU devices, beside the same on one."""
+
+import sys
 
 import jax
 import numpy as np
@@ -32,7 +34,20 @@ def check(x, in_turn, has_float64=True, gathers=False, **options):
     np.testing.assert_allclose(spread.mixture.loc, alone.mixture.loc, atol=1e-4)
 
 
+def check_batch():
+    """With as many data sets as devices, it is they that are shared out."""
+    datasets = X[:60_000, 0].reshape(60, -1)
+    with jax.default_device(jax.devices()[0]):
+        expected = jm.select_many(datasets, max_k=3).log_likelihoods
+    Backend.of = lambda device: Backend(device, False, True)
+    found = jm.select_many(datasets, max_k=3).log_likelihoods
+    placement, *_ = list(devices._programs)[-1]
+    assert (len(placement.devices), placement.splits_rows) == (4, False)
+    np.testing.assert_allclose(found[:, :2], expected[:, :2], rtol=0, atol=1e-3)
+
+
 CASES = {
+    "batch": check_batch,
     "cpu": lambda: check(X[:, 0], in_turn=True),
     "gpu": lambda: check(X, in_turn=False),
     "tpu": lambda: check(X[:, 0], in_turn=False, has_float64=False),
@@ -41,6 +56,4 @@ CASES = {
 }
 
 if __name__ == "__main__":
-    import sys
-
     CASES[sys.argv[1]]()

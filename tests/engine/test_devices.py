@@ -45,7 +45,8 @@ def test_float32_chooses_as_float64_does(pretend, name):
     exact = jm.select(x, max_k=4, progress=False)
     pretend(has_float64=False)
     rough = jm.select(x, max_k=4, progress=False)
-    assert rough.k == (k := exact.k)
+    k = exact.k
+    assert rough.k == k
     np.testing.assert_allclose(rough.log_likelihoods[:k], exact.log_likelihoods[:k], 0, 0.1)
 
 
@@ -150,7 +151,7 @@ def test_many_starts_take_turns_and_find_no_less():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["cpu", "gpu", "tpu", "laplace", "pseudo"])
-def test_four_devices_share_the_rows_of_one_data_set(case):
+@pytest.mark.parametrize("case", ["cpu", "gpu", "tpu", "laplace", "pseudo", "batch"])
+def test_four_devices_fit_as_one_does(case):
     command = [sys.executable, "-m", "tests.engine.spread", case]
     subprocess.run(command, cwd=ROOT, check=True, timeout=900)
