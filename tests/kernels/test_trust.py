@@ -1,5 +1,6 @@
 """A Mosaic kernel that fails, or answers wrongly, leads to XLA's result and one warning."""
 
+import functools
 import warnings
 
 import jax
@@ -13,7 +14,7 @@ from tests.engine.jobs import PAIR
 from tests.kernels.test_programs import H100, launch_in_xla, needs_mosaic
 
 CPU = jax.devices("cpu")[0]
-pytestmark = needs_mosaic
+pytestmark = [needs_mosaic, pytest.mark.slow]
 
 
 def crashing(*_):
@@ -44,13 +45,32 @@ def kernel(monkeypatch):
     return lambda launch: monkeypatch.setattr("jaxmix_kernels.mosaic._launch", launch)
 
 
+def test_the_check_lowers_for_cuda_and_the_interpreted_kernels_pass_it(monkeypatch):
+    from jax.experimental.pallas import mosaic_gpu as plgpu
+
+    sums, interpreting = (
+        trust._sums,
+        functools.partial(plgpu.kernel, interpret=plgpu.InterpretGPUParams()),
+    )
+
+    def lowered_then_interpreted(layout, *given):
+        text = sums.trace(layout, *given).lower(lowering_platforms=("cuda",)).as_text()
+        assert ("mosaic_gpu" in text) == (layout == "mosaic")
+        with monkeypatch.context() as patch:
+            patch.setattr(plgpu, "kernel", interpreting)
+            return sums.__wrapped__(layout, *given)
+
+    sums.clear_cache()
+    monkeypatch.setattr(trust, "_sums", lowered_then_interpreted)
+    trust._compare(CPU)
+
+
 def test_a_sound_kernel_is_trusted_even_when_first_asked_for_under_jit(kernel):
     kernel(launch_in_xla)
     with warnings.catch_warnings(action="error"):
         assert jax.jit(lambda: jnp.array(trusts_mosaic(CPU)))()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("launch", "cause"),
     [
