@@ -16,9 +16,13 @@ NEIGHBOURS = 5
 _CHANCE_TIES = 0.01
 _HEAP_RATIO = 3
 _TAIL_ROWS = 20, 100
+"""The least and the most that are read. Further in, a tail is no longer exponential."""
 _WIDEST_SPACING = 7
 """In mean spacings: chance leaves a wider gap once in a thousand times."""
 _STRONG_EVIDENCE = 3.0
+"""In log-likelihood: odds of twenty to one."""
+_WIDEST_JUMP = 1 / 3
+"""Of the rest's range. A value that is further off is a code, and no stand-in for a tail."""
 
 
 class Tally(NamedTuple):
@@ -114,20 +118,20 @@ def tail(value: float, rows: float, rest: Tally, step: float) -> tuple[float, fl
         return None
     inward, through = -side * rest.values[::-side], np.cumsum(rest.counts[::-side])
     gaps = np.diff(inward[: 2 + np.searchsorted(through, np.clip(through[-1] / 5, *_TAIL_ROWS))])
-    through = through[: len(gaps) + 1]
-    count = through[-1] - through[0]
+    ranks = (through - rest.counts[::-side] / 2)[: len(gaps) + 1]  # At the middle of each value.
 
     def log_likelihood(beyond: float) -> float:
-        scale = (beyond + through[:-1]) @ gaps / count
-        ranks = math.lgamma(beyond + through[-1]) - math.lgamma(beyond + through[0])
-        return ranks - count * math.log(scale)
+        first, last = beyond + ranks[[0, -1]] + 0.5
+        scale = (beyond + (ranks[:-1] + ranks[1:]) / 2) @ gaps / (last - first)
+        return math.lgamma(last) - math.lgamma(first) - (last - first) * math.log(scale)
 
     evidence = log_likelihood(rows) - log_likelihood(0)
     nearest, half_step = -side * inward[0], side * step / 2
     if (gap := abs(value - nearest)) <= _WIDEST_SPACING * gaps[: 2 * NEIGHBOURS].mean():
         limit, is_tail = value - half_step, evidence > 0
     else:
-        limit, is_tail = nearest + half_step, evidence > _STRONG_EVIDENCE and gap < np.ptp(inward)
+        is_tail = evidence > _STRONG_EVIDENCE and gap < _WIDEST_JUMP * np.ptp(inward)
+        limit = nearest + half_step
     ends = (float(limit), np.inf) if side > 0 else (-np.inf, float(limit))
     return ends if is_tail else None
 

@@ -41,6 +41,14 @@ def test_the_default_answer_is_right(case):
     assert case.right(30, seed=13) >= 27
 
 
+@slow
+@pytest.mark.xfail(strict=True, reason="Averaging over the cells leaves them at about 0.62.")
+def test_the_ratings_scales_are_under_0_62(rng):
+    fits = jm.select_many([ties.ratings(rng) for _ in range(30)])
+    variances = [np.diagonal(each.fits[2].mixture.covariance, axis1=1, axis2=2) for each in fits]
+    assert (np.max(variances, (1, 2)) < 0.62**2).mean() >= 0.9
+
+
 def test_an_end_block_is_a_limit_where_the_rest_stops_short(rng):
     for _ in range(20):
         [top] = screened(ties.saturated(rng)).findings.blocks
