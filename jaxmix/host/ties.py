@@ -14,7 +14,9 @@ _FEWEST_FOR_BLOCKS = 20
 """Distinct values. With fewer, a column is a scale of scores, and any one of them may be common."""
 NEIGHBOURS = 5
 _CHANCE_TIES = 0.01
-_HEAP_RATIO = 3
+_CELL_LOSS = math.log(2 * math.pi * math.e / 12) / 2
+"""For each row, of a normal density that is fitted to one cell and averaged over it."""
+_LEVEL = 1.3
 _TAIL_ROWS = 20, 100
 """The least and the most that are read. Further in, a tail is no longer exponential."""
 _WIDEST_SPACING = 7
@@ -64,15 +66,16 @@ class Tally(NamedTuple):
 
 
 def heaps(tally: Tally) -> Bool[np.ndarray, " distinct"]:
-    """Values that stand well above the two beside them, on a background that goes on. A narrow
-    peak's does not.
+    """Values that stand so far above the two beside them that a component one cell wide would gain
+    ½ log n. Those two must be level with the next ones out, as a narrow peak's are not.
     """
-    (values, counts), is_heap = tally, np.zeros(len(tally.values), bool)
-    if len(values) >= _FEWEST_FOR_BLOCKS:
-        own, beside = counts[1:-1], np.array([counts[:-2], counts[2:]])
-        expected = tally.reach(counts)[1:-1] * beside.sum(0) / (values[2:] - values[:-2])
-        is_high = own >= _HEAP_RATIO * beside.max(0) + BLOCK_RATIO
-        is_heap[1:-1] = is_high & (expected <= _HEAP_RATIO * own)
+    counts, is_heap = tally.counts, np.zeros(len(tally.values), bool)
+    if len(counts) >= _FEWEST_FOR_BLOCKS:
+        own, near, far = counts[2:-2], counts[1:-3] + counts[3:-1], counts[:-4] + counts[4:]
+        level = np.minimum(np.maximum(counts[1:-3], counts[3:-1]), own)
+        gain = own * np.log(own / level) - (1 + _CELL_LOSS) * (own - level)
+        is_level = near <= _LEVEL * far + 2 * np.sqrt(near + far)
+        is_heap[2:-2] = (gain > np.log(counts.sum()) / 2) & is_level
     return is_heap
 
 
