@@ -79,6 +79,11 @@ def _convergences(search: Search, capacity: int) -> list[Stage]:
 
     if is_em and search.is_small:
         return [Stage(search, Curvature(), Newton(), levels, smoothing, "xla")]
+    if is_em and search.model.form.truncated and not search.model.has_cusp:
+        from jaxmix.solvers.gradient import Optax  # Slow to import.
+
+        # Where most rows are hidden, EM's steps are short, and so is its estimate of what remains.
+        return [stage(Optax(horizon=CONVERGENCE.truncated_horizon), levels[-1:], smoothing[-1:])]
     if not search.model.has_cusp:
         return [stage(search.solver, levels, smoothing)]
     if not is_em:

@@ -111,6 +111,8 @@ class Convergence:
     """Of that, on nodes: steps there spare dearer ones on the rows."""
     node_error: float = 300
     """× tol: while the nodes' gradient is within this of the rows', their curvature serves too."""
+    truncated_horizon: float = 1e5
+    """The gain of this many EM steps is taken to remain: enough for a window of 1 in 1,000."""
     newton_size: int = 4
     """The most free parameters of a component for Newton's method. Its pass costs their square."""
     smoothing: float = 1e-3

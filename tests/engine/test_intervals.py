@@ -145,6 +145,18 @@ def test_one_column_reaches_the_maximum(family, truncation):
 
 
 @pytest.mark.slow
+def test_a_window_far_out_in_the_tail_reaches_the_maximum():
+    xs = stats.truncnorm.rvs(1, np.inf, size=(12, 200), random_state=0)
+    for x, fit in zip(xs, jm.fit_many(xs, 1, truncation=(1, None)), strict=True):
+
+        def height(v, x=x):
+            law = stats.norm(v[0], np.exp(v[1]))
+            return (law.logpdf(x) - law.logsf(1)).sum()
+
+        assert gain(height, np.r_[fit.mixture.loc, np.log(fit.mixture.scale)]) < 0.01
+
+
+@pytest.mark.slow
 def test_a_censored_and_truncated_regression_reaches_the_maximum():
     rng = np.random.default_rng(2)
     u = rng.uniform(0, 4, 700)
