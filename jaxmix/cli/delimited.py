@@ -39,15 +39,18 @@ def read(file: IO[bytes], arguments: argparse.Namespace, notation: Notation) -> 
         raise ValueError(f"--encoding {encoding} is not the name of a text encoding.") from error
     first = arguments.header_row or 1
     separator = (arguments.separator or "").replace(r"\t", "\t")
-    check = None
+    check, may_cut = None, False
     if not separator:
         start = _start(_lines(text, first), first)
         separator = _separator(start, notation)
         check = functools.partial(_refuse_rivals, start, separator, notation)
+        has_quotes = any('"' in line for line in start.values())
+        may_cut = separator == "," and notation.decimal is None and not has_quotes
     if len(separator) != 1:
         raise ValueError(f"--separator takes one character, not {separator!r}.")
     rows = _rows(_lines(text, first), first, separator)
-    return sheet.of_rows(rows, lines, arguments.header_row, notation, separator, check)
+    found = sheet.of_rows(rows, lines, arguments.header_row, notation, separator, check)
+    return found._replace(may_cut_decimals=may_cut)
 
 
 def _count_lines(file: IO[bytes]) -> int:
@@ -64,8 +67,8 @@ def _count_lines(file: IO[bytes]) -> int:
             )
         run = len(block) - 1 - max(map(block.rfind, ends)) if ends else run
         codes = np.frombuffer(block, np.uint8)
-        feeds += np.count_nonzero(codes == 10) if b"\n" in ends else 0
-        returns += np.count_nonzero(codes == 13) if b"\r" in ends else 0
+        feeds += int(np.count_nonzero(codes == 10)) if b"\n" in ends else 0
+        returns += int(np.count_nonzero(codes == 13)) if b"\r" in ends else 0
     return max(feeds, returns) + bool(run)
 
 

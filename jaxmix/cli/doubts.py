@@ -13,7 +13,7 @@ _NINES = r"-?99+(\.9+)?|-9"
 _COINCIDENCE = 1e-3
 
 
-def check_cut_decimals(cells: pd.DataFrame, may_stop: bool) -> None:
+def check_cut_decimals(cells: pd.DataFrame) -> None:
     """Point out two columns, parted by a comma, that could be one: "w,kg" over rows of 3,6.
 
     The tenths of a measurement take all ten digits. Unless more are absent than chance would
@@ -22,16 +22,20 @@ def check_cut_decimals(cells: pd.DataFrame, may_stop: bool) -> None:
     if cells.shape[1] != 2:
         return
     whole, fraction = (column for _, column in cells.items())
-    if not (whole.str.fullmatch("[+-]?[0-9]*").all() and fraction.str.fullmatch("[0-9]*").all()):
+    if not (
+        whole.str.fullmatch("(?:[+-]?[0-9]+)?").all() and fraction.str.fullmatch("[0-9]*").all()
+    ):
         return
     if fraction[fraction != ""].str.len().nunique() > 1 and fraction.str.endswith("0").any():
         return  # No program writes 3,5 beside 3,50.
+    if whole.ne("").all() and (np.diff(whole.astype(float)) == 1).all():
+        return  # Row numbers.
     message = (
         f"Row {cells.index[0]}, '{','.join(cells.iloc[0])}', could be one number with a decimal "
         f"comma, under the name {','.join(cells)!r:.60}. If it is, add --decimal ,"
     )
     absent = 10 - (fraction + "0").str[0].nunique()
-    if may_stop and math.comb(10, absent) * (1 - absent / 10) ** len(cells) > _COINCIDENCE:
+    if math.comb(10, absent) * (1 - absent / 10) ** len(cells) > _COINCIDENCE:
         raise ValueError(f"{message} and if there are two columns, add --separator ,")
     tell(message)
 

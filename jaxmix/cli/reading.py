@@ -18,7 +18,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxmix import data, tables
-from jaxmix.cli import arrays, delimited, doubts
+from jaxmix.cli import arrays, delimited, doubts, totals
 from jaxmix.cli.layout import HEADER_ADVICE
 from jaxmix.cli.numerals import Notation
 from jaxmix.cli.output import STANDARD_INPUT, listed
@@ -86,7 +86,17 @@ def read(arguments: argparse.Namespace, if_wide: Callable[[Table], None] | None 
         raise ValueError(f"{arguments.file} is not a whole gzip file ({error}).") from error
     if cells.empty:
         raise ValueError("The file has no rows of data.")
-    return Table(doubts.without_summaries(_tidy_names(cells)), sheet.notation)
+    cells = totals.without_summaries(_tidy_names(cells), sheet.notation)
+    if sheet.may_cut_decimals and not _names_a_column(arguments, cells):
+        doubts.check_cut_decimals(cells)
+    return Table(cells, sheet.notation)
+
+
+def _names_a_column(arguments: argparse.Namespace, cells: pd.DataFrame) -> bool:
+    """Whether the user or a saved model knows one by its own name."""
+    given = vars(arguments)
+    is_listed = not set(map(_plain, cells)).isdisjoint(map(_plain, given.get("columns") or ()))
+    return is_listed or any(map(given.get, ("response", "weights", "by", "model")))
 
 
 @contextlib.contextmanager

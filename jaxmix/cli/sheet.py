@@ -29,14 +29,17 @@ class Sheet(NamedTuple):
     """The first rows of the first columns, which are quick to get from a file of any size."""
     whole: Callable[[], pd.DataFrame]
     notation: Notation
-    separator: str | None = None
+    may_cut_decimals: bool = False
+    """Whether nothing but its rows says that the commas part columns."""
 
 
 def check_size(width: int, rows: int = 0) -> None:
     if width > MAX_COLUMNS:
         raise ValueError(f"The file has over {MAX_COLUMNS:,} columns; rows must be observations.")
     if rows * width > tables.MAX_CELLS:
-        raise ValueError(f"The file has over {tables.MAX_CELLS:,} cells: {rows:,} rows of {width:,}.")
+        raise ValueError(
+            f"The file has over {tables.MAX_CELLS:,} cells: {rows:,} rows of {width:,}."
+        )
 
 
 def of_rows(
@@ -80,7 +83,7 @@ def of_rows(
         return _frame(blocks, names, separator)
 
     notation = notation.settled(itertools.chain(*data.values()))
-    return Sheet(len(names), corner, whole, notation, separator)
+    return Sheet(len(names), corner, whole, notation)
 
 
 def _block(rows: Iterator[Row]) -> list[Row]:

@@ -15,14 +15,14 @@ from jaxmix.cli.numerals import Notation
 from jaxmix.cli.output import tell
 from jaxmix.storage.sheets import as_text
 
-_LAST_ROWS, _COLUMNS = 12, 16
+_LAST_ROWS, _FEWEST_ABOVE, _COLUMNS = 12, 5, 16
 _SUMMARY = (
     r"(grand |sub)?totals?|sums?|means?|average|avg|median|variance|st(an)?d(ard)?\W*(dev\w*)?"
 )
 # Any of these alone may well be a name, or a state.
 _BESIDE_SUMMARY = r"s\.?[de]|sem|cv|var|n|count|range|min(imum)?|max(imum)?|q[13]|iqr|[0-9]+%"
-_COINCIDENCE = 1e-3
-"""Agreement that observations would show less often than this is taken for a summary's."""
+_PRIOR, _ODDS = 1 / 4, 1000
+"""About the chance that a summary is any one usual statistic, and the odds that settle it."""
 
 Column = Float[np.ndarray, " rows"]
 
@@ -34,8 +34,8 @@ def without_summaries(cells: pd.DataFrame, notation: Notation) -> pd.DataFrame:
         tell(f"Left out as summaries of the others: row {rows}. To keep a row, rename it.")
         cells = cells.drop(index=list(labels))
     columns, end = [*itertools.islice(_numbers(cells, notation), _COLUMNS)], len(cells)
-    for cut in range(end - 1, max(end - 1 - _LAST_ROWS, 1), -1):
-        if _are_summaries([column[:end] for column in columns], cut, end):
+    for cut in range(end - 1, max(end - 1 - _LAST_ROWS, 0), -1):
+        if _are_summaries(columns, cut, end):
             end = cut
     if end < len(cells):
         tell(
@@ -76,35 +76,38 @@ def _numbers(cells: pd.DataFrame, notation: Notation) -> Iterator[Column]:
 
 def _are_summaries(columns: list[Column], cut: int, end: int) -> bool:
     """Whether the row at `cut` and most of those below it are, beyond coincidence."""
-    chances = np.array([_chances(column[:cut], column[cut:]) for column in columns])
-    chances = chances.reshape(len(columns), end - cut)
-    agrees = np.isfinite(chances).any(0) & ~np.isinf(chances).any(0)
+    evidence = np.array([_evidence(column[:cut], column[cut:end]) for column in columns])
+    evidence = evidence.reshape(len(columns), end - cut)
+    agrees = np.isfinite(evidence).any(0) & ~np.isinf(evidence).any(0)
     is_block = agrees[0] and 2 * agrees.sum() > len(agrees)
-    return bool(is_block and np.nanprod(chances[:, agrees]) < _COINCIDENCE)
+    return bool(is_block and np.nansum(evidence[:, agrees]) > math.log(_ODDS))
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def _chances(above: Column, below: Column) -> list[float]:
-    """For each value below that equals a statistic of those above, to its last digit, roughly the
-    chance that an observation would. It is infinite for any other value, and NaN for none.
+@np.errstate(all="ignore")
+def _evidence(above: Column, below: Column) -> list[float]:
+    """The log-odds that each value below is a statistic of those above, and no observation. They
+    are −∞ unless it equals one to its last digit, and NaN for an empty cell.
     """
-    if (n := len(above := above[~np.isnan(above)])) < 2:
+    if (n := len(above := above[~np.isnan(above)])) < _FEWEST_ABOVE:
         return [np.nan] * len(below)
     mean, sd = above.mean(), above.std(ddof=1)
     moments = np.array([mean, sd, sd**2, sd / math.sqrt(n), above.std(), above.var()])
-    # An observation often equals one of these, so they count only beside the others.
     ranks = np.append(np.quantile(above, [0, 0.25, 0.5, 0.75, 1]), n)
 
-    def chance(value: float) -> float:
+    def of(value: float) -> float:
         decimals = len(np.format_float_positional(value).partition(".")[2])
-        slack = max(10.0**-decimals, 1e-12 * abs(value))
-        if not (abs(moments - value) <= slack).any():
-            # A spreadsheet adds the cells as they were before it rounded them.
-            if abs(n * mean - value) > slack * math.sqrt(n):
-                return 1 if (abs(ranks - value) <= slack).any() else np.inf
-            slack *= math.sqrt(n)
-        # By the density near the mean, and by Chebyshev's inequality far from it.
-        expected = 2 * slack / max(sd, 2 * slack) * (sd / max(sd, abs(value - mean))) ** 2 if sd else 1
-        return max(expected, (abs(above - value) <= slack).mean())
+        slack, most = max(10.0**-decimals, 1e-12 * abs(value)), np.inf
+        if (gap := abs(n * mean - value)) <= slack * math.sqrt(n):
+            slack = max(slack, gap)  # A spreadsheet adds its cells as they were before rounding.
+        elif not (abs(moments - value) <= slack).any():
+            if not (abs(ranks - value) <= slack).any():
+                return -np.inf
+            most = 0  # Observations often equal these, so they count only beside the others.
+        # The chance of an observation so near: by the density at the mean, thinned further out as
+        # Chebyshev's bound is, or by the observations themselves.
+        spread = max(sd, 2 * slack)
+        smooth = 2 * slack / spread * (spread / max(spread, abs(value - mean))) ** 2
+        chance = max(smooth, (abs(above - value) <= slack).mean(), np.finfo(float).tiny)
+        return min(math.log(_PRIOR / chance), most)
 
-    return [np.nan if np.isnan(value) else chance(value) for value in below]
+    return [np.nan if np.isnan(value) else of(value) for value in below]

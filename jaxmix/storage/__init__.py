@@ -1,9 +1,8 @@
 """Mixtures and results as JSON files. docs/notebooks-and-files.md defines the format."""
 
 import json
-import os
-from pathlib import Path
 
+from jaxmix.locations import PathOrURL, located
 from jaxmix.results import Selection
 from jaxmix.storage import decoding, encoding
 from jaxmix.storage.atomic import replacing
@@ -15,13 +14,13 @@ MAX_FINISHED_CELLS = 200_000
 __all__ = ["load", "save"]
 
 
-def save(path: str | os.PathLike[str], value: Saved) -> None:
+def save(path: PathOrURL, value: Saved) -> None:
     """Write a Mixture, Fit, Selection, Fits or Selections, whole or not at all.
 
     The file holds every fit, but not the data, so that a model can be shared without it. So a
     Selection of up to 200,000 numbers has its pruned orders finished first.
     """
-    if not isinstance(path, str | os.PathLike):
+    if isinstance(path, Saved):
         raise TypeError("The path comes first: jm.save(path, value).")
     if isinstance(value, Selection) and (source := value.best.source):
         value = value.finished() if source.dataset.values.size <= MAX_FINISHED_CELLS else value
@@ -36,15 +35,15 @@ def save(path: str | os.PathLike[str], value: Saved) -> None:
         file.write(content)
 
 
-def load(path: str | os.PathLike[str]) -> Saved:
+def load(path: PathOrURL) -> Saved:
     """What `save` wrote, in this or any earlier release. Nothing in the file is executed."""
     advice = "Use a file from jm.save or `jaxmix select --save`."
-    if not Path(path).is_file():
+    if not (path := located(path)).is_file():
         raise FileNotFoundError(f"There is no file {path}. {advice}")
-    if Path(path).stat().st_size > MAX_BYTES:
+    if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is not a jaxmix model: those are at most {MAX_BYTES >> 20} MiB.")
     try:
-        document = json.loads(Path(path).read_bytes())
+        document = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not a jaxmix model, or is cut short. {advice}") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:

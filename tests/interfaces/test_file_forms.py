@@ -103,6 +103,49 @@ def test_a_choice_is_made_aloud(read, capsys, content, note):
     assert note in capsys.readouterr().err
 
 
+ENDS = {
+    "sums": ["sum"],
+    "means": ["mean"],
+    "both spreads": ["mean", "std", "var", "sem"],
+    "a description": ["count", "mean", "std", "min", "median", "max"],
+    "one unknown": ["sum", "mean", "skew"],
+}
+
+
+@pytest.mark.parametrize("labels", ["", "Σύνολο", "row numbers"])
+@pytest.mark.parametrize("end", ENDS)
+@pytest.mark.parametrize("table", TABLES)
+def test_summaries_are_known_by_arithmetic(read, capsys, table, end, labels):
+    frame = TABLES[table].select_dtypes("number")
+    whole = pd.concat([frame, frame.agg(ENDS[end])], ignore_index=True).round(4)
+    if labels == "Σύνολο":
+        whole.index = ["a"] * len(frame) + [labels] * len(ENDS[end])
+    found = read(whole.to_csv(index=bool(labels), sep=";", decimal=","), "--decimal ,")
+    np.testing.assert_array_equal(found.frame(list(frame)), frame.round(4))
+    assert f"of the rows above: row {len(frame) + 2}" in capsys.readouterr().err
+
+
+def test_a_label_may_stand_in_a_column_of_numbers(read, faithful):
+    content = text(faithful) + f"Summe,{faithful.waiting.sum()}\n"
+    np.testing.assert_array_equal(read(content).frame(list(faithful)), faithful)
+
+
+def test_observations_are_not_taken_for_summaries(read):
+    """Each table ends on the row that is nearest to the means, or on a row of least values."""
+    rng = np.random.default_rng(0)
+    tables = [
+        rng.normal(70, 13, (272, 1)).round(),
+        rng.normal(5, 1, (500, 2)).round(1),
+        rng.integers(1, 6, (300, 9)),
+        rng.normal(0, 100, (200, 3)).round() * (rng.random((200, 1)) < 0.3),
+        rng.poisson(0.05, (200, 12)),
+    ]
+    for values, aim in product(tables, (np.mean, np.min)):
+        last = ((values - aim(values, 0)) ** 2).sum(1).argmin()
+        frame = pd.DataFrame(np.roll(values, -1 - last, 0)).add_prefix("v")
+        assert len(read(text(frame), "--separator ,").cells) == len(frame)
+
+
 def test_names_and_categories_are_not_summaries(read):
     assert len(read("who,a\nSD,1.5\nMax,2.5\n").cells) == 2
     assert len(read("kind,a\nmean,1.5\nmean,2.5\n").cells) == 2
@@ -199,6 +242,21 @@ def test_short_rows_count_as_full_ones_towards_the_limit_on_cells(read, monkeypa
         read("a,b,c\n" + "1.5,2\n" * 10)
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "workbook"])
+def test_too_many_cells_are_refused_before_the_file_is_read(read, monkeypatch, end):
+    rows = [["a", "b"], *[[1.5, 2]] * 1000]
+    content, name = "".join(f"{a},{b}{end}" for a, b in rows), "a.csv"
+    if end == "workbook":
+        content, name = as_workbook(data=rows), "a.xlsx"
+    monkeypatch.setattr(sheet.tables, "MAX_CELLS", 2000)
+    assert len(read(content, name=name).cells) == 1000
+    monkeypatch.setattr(sheet.tables, "MAX_CELLS", 1999)
+    monkeypatch.setattr(sheet, "_frame", None)
+    with pytest.raises(ValueError, match="over 1,999 cells: 1,000 rows of 2"):
+        read(content, name=name)
+
+
 def test_an_endless_line(read):
+    assert len(read("a,b\n" + f"1.5,{'x' * (2**20 - 4)}\n" * 2, "--separator ,").cells) == 2
     with pytest.raises(ValueError, match="Row 2 has over"):
         read("a\n" + "1" * (2**20 + 1))

@@ -143,10 +143,43 @@ def test_a_doubt_about_the_separator_stops_the_run_until_it_is_settled(read, for
     assert table.frame(list(table.cells)[:2]).to_numpy().tolist() == numbers
 
 
-@pytest.mark.parametrize("names", ["a,b", "Mass (g),Wing span (cm)", '"mass, g","span, cm"'])
-def test_whole_numbers_below_ordinary_names_need_no_option(read, names):
-    table = read(f"{names}\n{COMMAS}")
-    assert table.frame(list(table.cells)).to_numpy().tolist() == WHOLE
+@pytest.mark.parametrize("style", ["{:.1f}", "{:.3f}", "{:g}"])
+@pytest.mark.parametrize("rows", [3, 272])
+def test_one_name_with_a_comma_is_not_taken_for_two(read, faithful, style, rows):
+    cells = [style.format(value) for value in faithful.eruptions[:rows]]
+    content = "\n".join(["w,kg", *cells]).replace(".", ",")
+    with pytest.raises(ValueError, match=r"'3,60*', could be one number.*--decimal.*--separator"):
+        read(content)
+    assert read(content, "--decimal ,").numbers("w,kg").tolist() == [*map(float, cells)]
+    assert list(read(content, "--separator ,").cells) == ["w", "kg"]
+
+
+RANDOM = np.random.default_rng(0)
+HEIGHTS, DIGITS = RANDOM.integers(150, 200, 60), RANDOM.integers(0, 10, 60)
+PAIRS = {
+    "weights": ("a,b", HEIGHTS, RANDOM.integers(45, 100, 60), True),
+    "ratings": ("Mass (g),Taste", HEIGHTS, RANDOM.integers(1, 6, 60), True),
+    "counts": ("a,b", HEIGHTS, RANDOM.poisson(9, 60), False),
+    "differences": ("a,b", HEIGHTS, DIGITS - 3, False),
+    "row numbers": (",b", np.arange(60), DIGITS, False),
+    "quoted names": ('"mass, g","span, cm"', HEIGHTS, DIGITS, False),
+}
+
+
+@pytest.mark.parametrize("form", PAIRS)
+def test_two_columns_of_whole_numbers_need_no_option(read, capsys, form):
+    names, *columns, is_noted = PAIRS[form]
+    table = read("\n".join([names, *map("{},{}".format, *columns)]))
+    np.testing.assert_array_equal(table.frame(list(table.cells)).T, columns)
+    assert ("could be one number" in capsys.readouterr().err) == is_noted
+
+
+def test_naming_one_of_two_columns_settles_that_there_are_two(cli):
+    pd.DataFrame({"a": HEIGHTS, "b": DIGITS}).to_csv("a.csv", index=False)
+    # An impossible order stops these after reading, and before compiling.
+    for flags in "--columns A", "--weights b", "--response a --covariates b":
+        assert "max_k" in cli(f"select a.csv {flags} --max-k 0").err
+    assert "could be one number" in cli("select a.csv --columns a,b --max-k 0").err
 
 
 @pytest.mark.parametrize("name", ["waiting time", "Weight, kg", "a;b|c"])
