@@ -4,6 +4,7 @@ Each measurement runs in a fresh process with no compilation cache.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import resource
@@ -69,7 +70,7 @@ def memory() -> None:
 
 
 def past_limits() -> dict[str, tuple[str, str | int]]:
-    """Each input's file name, and its text or its size."""
+    """Each input's file name, and its text or its size. A CSV's text is one of its rows."""
     saved = (Path(__file__).parents[1] / "tests/interfaces/version-1/selection.json").read_text()
     truth = "\n[truth]\nweights = [1]\nscale = 1\nloc = "
     grid = "".join(truth.replace("truth", f"truths.{i}") + "[0]" for i in range(1000))
@@ -92,12 +93,14 @@ def past_limits() -> dict[str, tuple[str, str | int]]:
         {name: ("model.json", text) for name, text in texts.items()}
         | {name: ("study.toml", text) for name, text in studies.items()}
         | {"a design.json of 8 GiB": ("design.json", 2**33)}
+        | {"a dense CSV of 4 GiB": ("data.csv", "1.5,2.5,1.5,2.5,1.5,2.5,1.5,2\n")}
     )
 
 
 def refusal(name: str) -> None:
     import jaxmix as jm
     import jaxmix.studies.loading
+    from jaxmix.cli import options, reading
     from jaxmix.cli.study_file import read
 
     file, content = past_limits()[name]
@@ -105,10 +108,16 @@ def refusal(name: str) -> None:
         (path := Path(folder, file)).write_text("" if isinstance(content, int) else content)
         if isinstance(content, int):
             os.truncate(path, content)
+        elif file == "data.csv":
+            with path.open("a") as rows:
+                rows.writelines(itertools.repeat(content * 2**15, 2**12))
+        options.add_file(parser := argparse.ArgumentParser())
         start, before = clocks(), peak_so_far()
         try:
             if file == "study.toml":
                 jm.study(**read(path))
+            elif file == "data.csv":
+                reading.read(parser.parse_args([str(path), "--header-row", "0"]))
             else:
                 jm.load(folder if file == "design.json" else path)
         except ValueError as error:

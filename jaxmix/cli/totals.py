@@ -103,10 +103,10 @@ def _evidence(above: Column, below: Column) -> list[float]:
             if not (abs(ranks - value) <= slack).any():
                 return -np.inf
             most = 0  # Observations often equal these, so they count only beside the others.
-        # The chance of an observation so near: by the density at the mean, thinned further out as
-        # Chebyshev's bound is, or by the observations themselves.
+        # The chance of an observation so near: by the density at the mean, thinned further out as a
+        # finite variance demands, or by the observations themselves.
         spread = max(sd, 2 * slack)
-        smooth = 2 * slack / spread * (spread / max(spread, abs(value - mean))) ** 2
+        smooth = 2 * slack / spread * (spread / max(spread, abs(value - mean))) ** 3
         chance = max(smooth, (abs(above - value) <= slack).mean(), np.finfo(float).tiny)
         return min(math.log(_PRIOR / chance), most)
 
