@@ -66,19 +66,14 @@ def declare_columns(fits: Location, schema: "pa.Schema") -> None:
     for name in sorted(fnmatch.filter(names_in(fits), "[!._]*.parquet")):
         try:
             with (fits / name).open("rb") as file:
-                schema = pa.unify_schemas([pq.read_schema(file), schema])
+                known = pq.read_schema(file)
+            if name == _COLUMNS and set(schema.names) <= set(known.names):
+                return
+            schema = pa.unify_schemas([known, schema])
             break
         except (pa.ArrowException, OSError):
             continue  # Damaged, and the next file knows as much.
-    update(fits / _COLUMNS, _as_parquet(schema.empty_table()))
-
-
-def update(path: Location, content: bytes) -> None:
-    """Write only a change, so that of the processes that share a folder only the first writes."""
-    if not (
-        path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
-    ):
-        write(path, content)
+    write(fits / _COLUMNS, _as_parquet(schema.empty_table()))
 
 
 def write(path: Location, content: bytes) -> None:

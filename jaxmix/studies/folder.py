@@ -30,14 +30,18 @@ class Folder(Archive):
         self._open()
 
     def claim(self) -> None:
-        """Enter the design's new cells, before any of their fits are added."""
+        """Enter the design's new cells, before any of their fits are added. Only a change is
+        written, so of the processes that share a folder only the first writes.
+        """
         with chunks.writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
         with self.lock:
             self._open()
             pairs = zip(self.description["cells"], self.places, strict=True)
             manifest = self.manifest.with_cells([c for c, at in pairs if at is None], **self.shown)
-            chunks.update(self.folder / NAME, manifest.content())
+            path, content = self.folder / NAME, manifest.content()
+            if not path.exists() or path.read_bytes() != content:
+                chunks.write(path, content)
             self._adopt(manifest)
             self.path.mkdir(exist_ok=True)
             one = np.zeros(1, self.ledger.records[0].dtype)
