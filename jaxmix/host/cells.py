@@ -7,7 +7,7 @@ import numpy as np
 from jaxmix.families.model import LEAST_STEPS
 from jaxmix.host.grids import Grid
 from jaxmix.host.policy import Policy
-from jaxmix.host.ties import BLOCK_RATIO, Tally, small_gap
+from jaxmix.host.ties import BLOCK_RATIO, Tally
 from jaxmix.observations import Data
 from jaxmix.tracing import namespace
 
@@ -31,7 +31,7 @@ def with_cells(data: Data, tallies: list[Tally], policy: Policy) -> Data:
     )
     data = data.replace(jitter=widths**2 / 12 * ~data.is_interval)
     if policy.has_floor:
-        return data.replace(rounding=np.array([*map(small_gap, tallies)]))
+        return data.replace(rounding=np.array([tally.gap(0.25) for tally in tallies]))
     if not _is_coarse(data, tallies, grids, policy):
         return data
     if len(grids) == 1 and grids[0].step and policy.takes_intervals:
@@ -64,7 +64,7 @@ def _is_within_cells(data: Data) -> Any:
     p, covariates, _ = data.widths
     is_complete = ~np.isnan(data.values).any(0)
     values, weight = data.values[: p + covariates, is_complete], data.counts[is_complete]
-    if len(weight) < 2 * len(values):
+    if weight.sum() < 2 * len(values) or len(weight) <= len(values):
         return False
     centred = values - (values @ weight / weight.sum())[:, None]
     centred /= (unit := abs(centred).max(1, keepdims=True).clip(np.finfo(float).tiny))

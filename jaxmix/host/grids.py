@@ -5,21 +5,20 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxmix.host.ties import NEIGHBOURS, Tally, heaps
+from jaxmix.host.ties import Tally, heaps
 
 _ON_GRID = 0.75
 """The share of an even grid's distinct values that lie on it. The rest are imputed, or slips."""
-_EDGE = 1.5
-"""How far the crowding round a busy value reaches, in widths of its cell."""
+_EDGE, _EDGE_VALUES = 1.5, 10
+"""How far the crowding round a busy value reaches, in widths of its cell and in values."""
 _NOISE = 1e-4
 """Of an ordinary gap. Arithmetic on rounded numbers leaves some that differ by less."""
 
-Widths = Float[np.ndarray, " distinct"]
-
 
 class Grid(NamedTuple):
-    values: Float[np.ndarray, " distinct"]
-    widths: Widths
+    breaks: Float[np.ndarray, " breaks"]
+    """The values at which the width changes."""
+    widths: Float[np.ndarray, " breaks+1"]
     step: float
     """The one width of an even grid, and otherwise 0."""
 
@@ -29,41 +28,45 @@ class Grid(NamedTuple):
         heap was rounded more coarsely: its cell would hold as many other rows again.
         """
         if not tally.is_tied:
-            return Grid(tally.values[:1], np.zeros(1), 0.0)
+            return Grid(tally.values[:0], np.zeros(1), 0.0)
         values, counts = tally = _without_noise(tally)
         gaps = np.diff(values)
-        usual = np.quantile(gaps, 0.5, method="higher")
-        step = gaps[abs(gaps / usual - 1) < 0.01].mean()
+        step = gaps[abs(gaps / tally.gap(0.5) - 1) < 0.01].mean()
         places = (values - values[counts.argmax()]) / step
         is_even = (abs(places - places.round()) < 0.01).mean() >= _ON_GRID
-        widths, heaped = np.full(len(values), step) if is_even else _uneven(tally), heaps(tally)
-        widths[heaped] = np.maximum(widths, tally.reach(counts))[heaped]
-        return Grid(values, widths, float(step * (is_even and not heaped.any())))
+        heaped = heaps(tally)
+        if is_even and not len(heaped):
+            return Grid(values[:0], np.array([step]), float(step))
+        widths = np.full(len(values), step) if is_even else _uneven(tally)
+        widths[heaped] = np.maximum(widths[heaped], tally.reach(heaped, counts[heaped]))
+        changes = np.flatnonzero(np.diff(widths)) + 1
+        return Grid(values[changes], widths[np.r_[0, changes]], 0.0)
 
     def widths_at(self, column: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
         """0 for a missing cell."""
-        return self.widths[np.searchsorted(self.values[1:], column, "right")] * ~np.isnan(column)
+        return self.widths[np.searchsorted(self.breaks, column, "right")] * ~np.isnan(column)
 
 
-def _uneven(tally: Tally) -> Widths:
+def _uneven(tally: Tally) -> Float[np.ndarray, " distinct"]:
     """The cell of a value that occurs c times is as wide as the way to c / 2 more rows, so that it
     is no denser than its surroundings; but beside a steep drop, no wider than twice the way to √c.
     An untied value is exact.
     """
-    (values, counts), places = tally, np.arange(len(tally.values))
-    own = np.minimum(tally.reach(counts / 2), 2 * tally.reach(np.floor(np.sqrt(counts))))
-    widths = own = own * (counts >= 2)
+    (values, counts), widths = tally, np.zeros(len(tally.values))
+    at = np.flatnonzero(counts >= 2)
+    own = counts[at]
+    widths[at] = np.minimum(tally.reach(at, own / 2), 2 * tally.reach(at, np.floor(np.sqrt(own))))
     # Values crowd the edge of the hole round a busier one, as fractions do round ½. So they share
     # its width.
-    widths = own
-    for shift in range(-2 * NEIGHBOURS, 2 * NEIGHBOURS + 1):
-        other = np.clip(places + shift, 1, len(values) - 2)
-        is_beside = (counts[other] > counts) & (abs(values[other] - values) <= _EDGE * own[other])
-        widths = np.maximum(widths, own[other] * (is_beside & (own > 0)))
+    others = np.clip(at + np.arange(-_EDGE_VALUES, _EDGE_VALUES + 1)[:, None], 1, len(values) - 2)
+    is_beside = (counts[others] > own) & (
+        abs(values[others] - values[at]) <= _EDGE * widths[others]
+    )
+    widths[at] = np.maximum(widths[at], (widths[others] * is_beside).max(0))
     return widths
 
 
 def _without_noise(tally: Tally) -> Tally:
     gaps = np.diff(tally.values)
-    first = np.flatnonzero(np.r_[True, gaps > _NOISE * np.quantile(gaps, 0.75, method="lower")])
+    first = np.flatnonzero(np.r_[True, gaps > _NOISE * tally.gap(0.75)])
     return Tally(tally.values[first], np.add.reduceat(tally.counts, first))

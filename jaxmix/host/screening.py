@@ -67,13 +67,21 @@ def screen(dataset: Data, policy: Policy, window: Window) -> Screened:
     if window is not None and data.averaged is None:
         validity.check_window(data, keep, window, labels)
     data, findings = data if keep.all() else data.take(keep), Findings(n_dropped=n_dropped)
-    if data.averaged is None:
-        data = data.replace(averaged=np.False_)
-        if policy.reads_ties:
-            data, findings = _read(data, findings, np.flatnonzero(keep), policy, labels)
-    data = data if window is None else data.within(window)
+    is_raw, tallies = data.averaged is None and policy.reads_ties, []
+    if data.ends is not None:  # The user has said what each cell is, so only the guard reads ties.
+        policy = policy._replace(sets_aside=False, takes_intervals=False, takes_missing=False)
+    if is_raw:
+        tallies = Tally.of_columns(data)
+    if is_raw and policy.sets_aside:
+        data, tallies, findings = _set_aside(data, tallies, findings, np.flatnonzero(keep), policy)
     validity.check_ranges(data.values, labels)
-    data = _merged(data)
+    data = _merged(data, tallies).replace(averaged=np.bool_(data.averaged or False))
+    if is_raw:
+        data = cells.with_cells(data, tallies, policy)
+        step = 0.0 if data.rounding is None else data.rounding.item()
+        grid = {"floor": LEAST_STEPS * step} if policy.has_floor else {"rounding": step}
+        findings = findings._replace(averaged=bool(data.averaged), **grid)
+    data = data if window is None else _merged(data.within(window), [])
     validity.check_independent(data.values, labels, data.widths)
     return Screened(data, findings)
 
@@ -87,37 +95,34 @@ def is_plain(ascending: Any, most: int, reads_ties: bool, sets_aside: bool) -> A
     return is_plain & (not sets_aside or outliers.is_compact(ascending, most))
 
 
-def _read(
-    data: Data, findings: Findings, rows: Int[np.ndarray, " n"], policy: Policy, labels: list[str]
-) -> tuple[Data, Findings]:
-    """`rows` are the positions in the user's data. One who gives intervals has said what each cell
-    is, so only the guard reads their ties.
-    """
-    tallies = Tally.of_columns(data)
-    if data.ends is not None:
-        policy = policy._replace(sets_aside=False, takes_intervals=False, takes_missing=False)
-    if policy.sets_aside:
-        (atoms, keep, found), total = blocks.find(data, tallies, policy), data.counts.sum()
-        if atoms or found:
-            data, rows = blocks.reread(data.take(keep), found), rows[keep]
-            tallies = Tally.of_columns(data)
-        if (gross := outliers.gross_rows(data, tallies)).any():
-            left = 1 - data.counts[gross].sum() / total  # An outlier has no share in the model.
-            atoms = tuple(Atom(value, weight / left) for value, weight in atoms)
-            data = data.take(~gross)
-            tallies = Tally.of_columns(data)
-        findings = findings._replace(atoms=atoms, blocks=found, outliers=(*rows[gross].tolist(),))
-    validity.check_ranges(data.values, labels)  # Before they are squared.
-    data = cells.with_cells(data, tallies, policy)
-    step = 0.0 if data.rounding is None else data.rounding.item()
-    grid = {"floor": LEAST_STEPS * step} if policy.has_floor else {"rounding": step}
-    return data, findings._replace(averaged=bool(data.averaged), **grid)
+def _set_aside(
+    data: Data,
+    tallies: list[Tally],
+    findings: Findings,
+    rows: Int[np.ndarray, " n"],
+    policy: Policy,
+) -> tuple[Data, list[Tally], Findings]:
+    """What is left, with its blocks reread. `rows` are the positions in the user's data."""
+    (atoms, keep, found), total = blocks.find(data, tallies, policy), data.counts.sum()
+    if atoms or found:
+        data, rows = blocks.reread(data.take(keep), found), rows[keep]
+        tallies = Tally.of_columns(data)
+    if (gross := outliers.gross_rows(data, tallies)).any():
+        left = 1 - data.counts[gross].sum() / total  # An outlier has no share in the model.
+        atoms = tuple(Atom(value, weight / left) for value, weight in atoms)
+        data = data.take(~gross)
+        tallies = Tally.of_columns(data)
+    set_aside = tuple(rows[gross].tolist())
+    return data, tallies, findings._replace(atoms=atoms, blocks=found, outliers=set_aside)
 
 
-def _merged(data: Data) -> Data:
+def _merged(data: Data, tallies: list[Tally]) -> Data:
     """The distinct rows and their weights, sorted along a direction that ignores the units. Rows
     with more intervals come first.
     """
+    if len(data.values) == 1 and data.ends is None and data.jitter is None:
+        values, counts = (tallies or Tally.of_columns(data))[0]
+        return data.replace(values=values[None], weight=counts)
     key, told = sort_key(data.values), data.values
     if data.ends is None:
         order = key.argsort()

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from jaxmix.observations import Data
 
@@ -12,7 +12,7 @@ BLOCK_RATIO = 5
 """A block has this many times the rows that its place explains, and so at least this many."""
 _FEWEST_FOR_BLOCKS = 20
 """Distinct values. With fewer, a column is a scale of scores, and any one of them may be common."""
-NEIGHBOURS = 5
+_NEIGHBOURS = 5
 _CHANCE_TIES = 0.01
 _CELL_LOSS = math.log(2 * math.pi * math.e / 12) / 2
 """For each row, of a normal density that is fitted to one cell and averaged over it."""
@@ -49,6 +49,11 @@ class Tally(NamedTuple):
         columns = data.x.T if data.ends is None else np.where(data.is_interval, np.nan, data.x.T)
         return [Tally.of(column, data.weight) for column in columns]
 
+    def gap(self, share: float) -> float:
+        """That quantile of the gaps between the values, which is one of them."""
+        gaps, rank = np.diff(self.values), round(share * (len(self.values) - 2) + 0.01)
+        return float(np.partition(gaps, rank)[rank]) if len(gaps) else 0.0
+
     @property
     def is_tied(self) -> bool:
         """More than by chance."""
@@ -56,27 +61,26 @@ class Tally(NamedTuple):
         is_common = self.counts.max(initial=0) >= 3 or repeated > _CHANCE_TIES * self.counts.sum()
         return bool(is_common and len(self.values) > 1)
 
-    def reach(self, rows: Float[np.ndarray, " distinct"]) -> Float[np.ndarray, " distinct"]:
-        """From each value, the nearer way to so many more rows, or to the column's end."""
+    def reach(self, at: Int[np.ndarray, " some"], rows: Any) -> Float[np.ndarray, " some"]:
+        """From some values, the nearer way to so many more rows, or to the column's end."""
         (values, counts), through = self, np.cumsum(self.counts)
-        above = np.searchsorted(through, through + rows).clip(max=len(values) - 1)
-        below = np.searchsorted(through, through - counts - rows, "right")
-        distance = abs(values[[below, above]] - values)
+        above = np.searchsorted(through, through[at] + rows).clip(max=len(values) - 1)
+        below = np.searchsorted(through, through[at] - counts[at] - rows, "right")
+        distance = abs(values[[below, above]] - values[at])
         return np.where(distance > 0, distance, np.inf).min(0)
 
 
-def heaps(tally: Tally) -> Bool[np.ndarray, " distinct"]:
-    """Values that stand so far above the two beside them that a component one cell wide would gain
-    ½ log n. Those two must be level with the next ones out, as a narrow peak's are not.
+def heaps(tally: Tally) -> Int[np.ndarray, " heaps"]:
+    """The positions of values so far above the two beside them that a component one cell wide
+    would gain ½ log n. Those two must be level with the next ones, as a narrow peak's are not.
     """
-    counts, is_heap = tally.counts, np.zeros(len(tally.values), bool)
-    if len(counts) >= _FEWEST_FOR_BLOCKS:
-        own, near, far = counts[2:-2], counts[1:-3] + counts[3:-1], counts[:-4] + counts[4:]
-        level = np.minimum(np.maximum(counts[1:-3], counts[3:-1]), own)
-        gain = own * np.log(own / level) - (1 + _CELL_LOSS) * (own - level)
-        is_level = near <= _LEVEL * far + 2 * np.sqrt(near + far)
-        is_heap[2:-2] = (gain > np.log(counts.sum()) / 2) & is_level
-    return is_heap
+    counts = tally.counts
+    at = 2 + np.flatnonzero((counts[2:-2] >= BLOCK_RATIO) & (len(counts) >= _FEWEST_FOR_BLOCKS))
+    own, near, far = counts[at], counts[[at - 1, at + 1]], counts[at - 2] + counts[at + 2]
+    level, near = np.minimum(near.max(0), own), near.sum(0)
+    gain = own * np.log(own / level) - (1 + _CELL_LOSS) * (own - level)
+    is_level = near <= _LEVEL * far + 2 * np.sqrt(near + far)
+    return at[(gain > np.log(counts.sum()) / 2) & is_level]
 
 
 def blocks(tally: Tally) -> Int[np.ndarray, " blocks"]:
@@ -100,9 +104,9 @@ def blocks(tally: Tally) -> Int[np.ndarray, " blocks"]:
     )
     is_block = counts >= BLOCK_RATIO * np.maximum(expected, 1)
     # In heaped data, an end is only one more heap.
-    others = counts[heaps(tally) & ~is_block]
+    others = counts[np.setdiff1d(heaps(tally), np.flatnonzero(is_block))]
     for end, inward in (0, counts), (-1, counts[::-1]):
-        beside = max(inward[1 : NEIGHBOURS + 1].max(), 1)
+        beside = max(inward[1 : _NEIGHBOURS + 1].max(), 1)
         is_alone = (others >= counts[end]).sum() < 2
         is_block[end] = is_alone and counts[end] >= BLOCK_RATIO * beside
     return np.flatnonzero(is_block)
@@ -130,19 +134,13 @@ def tail(value: float, rows: float, rest: Tally, step: float) -> tuple[float, fl
 
     evidence = log_likelihood(rows) - log_likelihood(0)
     nearest, half_step = -side * inward[0], side * step / 2
-    if (gap := abs(value - nearest)) <= _WIDEST_SPACING * gaps[: 2 * NEIGHBOURS].mean():
+    if (gap := abs(value - nearest)) <= _WIDEST_SPACING * gaps[: 2 * _NEIGHBOURS].mean():
         limit, is_tail = value - half_step, evidence > 0
     else:
         is_tail = evidence > _STRONG_EVIDENCE and gap < _WIDEST_JUMP * np.ptp(inward)
         limit = nearest + half_step
     ends = (float(limit), np.inf) if side > 0 else (-np.inf, float(limit))
     return ends if is_tail else None
-
-
-def small_gap(tally: Tally) -> float:
-    """The lower quartile of the gaps between the values."""
-    gaps = np.diff(tally.values)
-    return float(np.quantile(gaps, 0.25, method="lower")) if len(gaps) else 0.0
 
 
 def is_untied(ascending: Any) -> Any:

@@ -18,7 +18,7 @@ from jaxmix.host.grouping import form_of
 from jaxmix.host.policy import Policy
 from jaxmix.host.resident import Recipe, unstacked
 from jaxmix.host.screening import screen
-from jaxmix.host.ties import Tally, small_gap
+from jaxmix.host.ties import Tally
 from jaxmix.mixture import Mixture, densities
 from jaxmix.mixture.evaluation import in_float64
 from jaxmix.observations import Columns, Data
@@ -59,7 +59,7 @@ def resampler(rows: Data, entropy: tuple[int, ...]) -> Recipe:
     ties, so the gaps between the rows become its cells.
     """
     if rows.jitter is None and rows.ends is None:
-        steps = np.array([*map(small_gap, Tally.of_columns(rows))])
+        steps = np.array([tally.gap(0.25) for tally in Tally.of_columns(rows)])
         rows = rows.replace(rounding=steps, jitter=_jitter(rows, steps))
     if (n := round(rows.weight.sum())) >= _HISTOGRAM * len(rows):
         return _histogram(rows, rows.weight / rows.weight.sum(), n, entropy)
