@@ -29,7 +29,8 @@ class Sheet(NamedTuple):
     """The first rows of the first columns, which are quick to get from a file of any size."""
     whole: Callable[[], pd.DataFrame]
     notation: Notation
-    separator: str | None = None
+    may_cut_decimals: bool = False
+    """Whether nothing but its rows says that the commas part columns."""
 
 
 def check_size(width: int, rows: int = 0) -> None:
@@ -82,7 +83,7 @@ def of_rows(
         return _frame(blocks, names, separator)
 
     notation = notation.settled(itertools.chain(*data.values()))
-    return Sheet(len(names), corner, whole, notation, separator)
+    return Sheet(len(names), corner, whole, notation)
 
 
 def _block(rows: Iterator[Row]) -> list[Row]:
