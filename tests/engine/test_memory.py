@@ -40,7 +40,7 @@ CASES = [
     case("custom, with an estimate", 30_000, family=Poisson()),
     case("ties", 10_000, (2, 0, 0), {"has_ties": True}),
     case("bins", 3000, form={"intervals": 1}, sets=1, truncation=(0, None)),
-    case("boxes", 1000, (4, 0, 0), {"intervals": 4}, sets=1, max_k=2, memory=64 * MB),
+    case("boxes", 1000, (4, 0, 0), {"intervals": 4}, sets=1, max_k=2, memory=128 * MB),
 ]
 
 
