@@ -1,16 +1,24 @@
 """Side by side, a fit that has stopped costs nothing, and the others get their own results."""
 
+import collections
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 
+import jaxmix as jm
 from bench.useful import useful_share
+from jaxmix.host import devices
+from jaxmix.search import retirement
 from jaxmix.search.retirement import for_running
 from jaxmix.search.settings import BLOCKS
+from tests.engine.jobs import JOBS, PAIR, SLOW_JOBS
 
 SETS, FITS, K = 7, 5, 9
 RNG = np.random.default_rng(0)
 ROWS, CENTRES = RNG.random((SETS, 6), np.float32), RNG.random((SETS, FITS, K), np.float32)
+MODELS = JOBS | SLOW_JOBS | {"truncated": ({"x": PAIR[PAIR > -1]}, {"truncation": (-1, None)})}
 
 
 def distances(rows, centres, order, pass_bytes):
@@ -30,6 +38,19 @@ def test_each_running_fit_has_its_own_result(running, pass_bytes):
     np.testing.assert_allclose(found[is_used], expected[is_used], rtol=1e-6)
     if pass_bytes > 1:  # Only the last block's spare places went to stopped fits.
         assert found[order == 0].any(-1).sum() < 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_has_the_same_fits_in_blocks(pretend, monkeypatch, model):
+    tables, options = MODELS[model]
+    expected = jm.select(**tables, **options, max_k=3)
+    pretend()
+    monkeypatch.setattr(retirement, "BLOCKS", dataclasses.replace(BLOCKS, least_bytes=0))
+    monkeypatch.setattr(devices, "_programs", collections.OrderedDict())
+    found = jm.select(**tables, **options, max_k=3)
+    assert found.k == expected.k
+    np.testing.assert_allclose(found.log_likelihoods[:2], expected.log_likelihoods[:2], 0, 0.01)
 
 
 @pytest.mark.slow
