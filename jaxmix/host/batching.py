@@ -187,9 +187,9 @@ class _Job:
         smaller = _place(machine, batch.form, len(batch.data), len(batch.where))
         if smaller.memory >= failed.memory > half:
             raise MemoryError(
-                f"The device has no room for one data set of {len(batch.data):,} rows, which takes "
-                f"about {failed.memory / 2**20:,.0f} MiB however it is cut. Free its memory, or "
-                f"use fewer rows, columns or orders. {cause}"
+                f"The device has no room for one data set, which takes about "
+                f"{failed.memory / 2**20:,.0f} MiB however it is cut. Free its memory, or use "
+                f"fewer rows, columns or orders. {cause}"
             )
         self._fit_again(batch, np.arange(len(batch.where)), machine)
 
@@ -201,16 +201,12 @@ class _Job:
 
     def _with_infeasible(self, found: Solution, count: int) -> Solution:
         """With the infeasible orders that the search left out."""
-        if (searched := found.status.shape[1]) == len(self.plan.orders):
+        if found.status.shape[1] == len(self.plan.orders):
             return found
         whole = Fitted.blank(self.plan, self.fitted.widths, count).solutions
-        whole.status[found.status[:count, 0] != Status.INVALID.code, searched:] = (
-            Status.INFEASIBLE.code
-        )
-        whole.n[:], whole.needs_precision[:] = (
-            found.n[:count, :1],
-            found.needs_precision[:count, :1],
-        )
+        is_valid = found.status[:count, 0] != Status.INVALID.code
+        whole.status[is_valid] = Status.INFEASIBLE.code
+        whole.n[:] = found.n[:count, :1]
         for mine, theirs in zip(*map(jax.tree.leaves, (whole, found)), strict=True):
             mine[tuple(map(slice, theirs[:count].shape))] = theirs[:count]
         return whole

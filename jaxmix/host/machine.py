@@ -23,6 +23,8 @@ _CPU_SETS, _CPU_CELLS = 32, 2**18
 _ACCELERATOR_SETS = (1, 16, 128, 256, 512, 1024, 2048, 4096)
 _LEAST_ROOM = 2**20
 """Smaller steps would save little beside the rows and the parameters, which are never cut."""
+_WORTH_CUTTING = 0.1
+"""Where those alone exceed the budget, steps are not slowed to save less than this share."""
 _WORTH_A_PROGRAM = 2**20
 """The parameters that leaving out infeasible orders must save, as it compiles the search anew."""
 
@@ -114,7 +116,9 @@ def _placed(
     on, shards = search.backend, 1
     if devices != found or taken(on) > whole:
         shards = max((d for d in range(2, len(found) + 1) if can_shard(capacity, d)), default=1)
-    while taken(on, 1, shards) > whole and on.room > _LEAST_ROOM:
+    least = taken(dataclasses.replace(on, room=_LEAST_ROOM), 1, shards)
+    enough = whole if least <= whole else least * (1 + _WORTH_CUTTING)
+    while taken(on, 1, shards) > enough:
         on = dataclasses.replace(on, room=on.room // 2)
     if shards > 1:
         return Placement(on, found[:shards], 1, taken(on, 1, shards), splits_rows=True)

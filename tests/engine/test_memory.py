@@ -83,3 +83,13 @@ def test_the_programs_are_within_the_budget(pretend, monkeypatch, plan, form, n,
     )
     placement, taken = programs_memory(plan, form, n, sets)
     assert placement.memory / 5 < taken <= placement.memory <= plan.memory
+
+
+def test_rows_that_alone_exceed_the_budget_do_not_slow_every_step():
+    machine = Machine(Plan.of(1, 9, memory=160 * MB), 1)
+    long, wide = (
+        machine.place(Form((p, 0, 0)), rows, 1, machine.memory)
+        for p, rows in [(1, 2**24), (64, 2**14)]
+    )
+    assert long.memory > machine.memory >= wide.memory
+    assert long.backend.room == machine.backend.room > wide.backend.room
