@@ -218,3 +218,38 @@ def test_a_limit_is_kept_in_the_inference(rng):
         (found.best.bootstrap(199, method="parametric").standard_errors, 0.2),
     ):
         np.testing.assert_allclose(np.r_[errors["loc"], errors["scale"]], expected, rtol=tolerance)
+
+
+def awkward_table(rng):
+    n, p = rng.choice([3, 8, 30, 200]), rng.integers(1, 4)
+    x = rng.standard_t(rng.choice([1, 30]), (n, p)) * 10.0 ** rng.integers(-1, 3, p)
+    changes = [
+        np.rint,
+        lambda x: np.log1p(np.rint(abs(x))),
+        lambda x: x.clip(*np.quantile(x, np.sort(rng.random(2)), axis=0)),
+        lambda x: np.where(rng.random(x.shape) < rng.random(), rng.choice([0, 0.3, -999]), x),
+        lambda x: np.where(rng.random((n, 1)) < rng.random(), x[0], x),
+        lambda x: x * 10.0 ** rng.choice([-100, 100]),
+        lambda x: np.where(rng.random(x.shape) < 0.2, np.nan, x),
+    ]
+    for change in changes:
+        x = change(x) if rng.random() < 0.35 else x
+    return x, rng.choice([0, 0.5, 1, 7], n) if rng.random() < 0.3 else np.ones(n)
+
+
+def test_every_row_of_an_awkward_table_is_accounted_for(rng):
+    screened_tables = 0
+    for _ in range(400):
+        x, weight = awkward_table(rng)
+        data = as_dataset(x, sample_weight=weight)
+        try:
+            rows, found = screen(data, Policy.of(Plan.of(1, 9), data.widths), None)
+        except jm.DataError:
+            continue
+        screened_tables += 1
+        kept = np.delete(weight * data.is_usable, found.outliers).sum()
+        share = 1 - sum(atom.weight for atom in found.atoms)
+        assert rows.weight.sum() == pytest.approx(kept * share)
+        assert not np.isinf(rows.values).any()
+        assert rows.jitter is None or np.isfinite(rows.jitter).all()
+    assert screened_tables > 200
