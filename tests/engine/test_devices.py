@@ -1,6 +1,7 @@
 """Devices that lack float64, run out of memory, fail to compile, or share one data set's rows."""
 
 import collections
+import dataclasses
 import subprocess
 import sys
 from pathlib import Path
@@ -31,7 +32,7 @@ def placements(monkeypatch):
     seen, fit = [], Placement.fit
 
     def noted(placement, search, data, options, advance):
-        seen.append((search, len(options.seed)))
+        seen.append((dataclasses.replace(search, backend=placement.backend), len(options.seed)))
         return fit(placement, search, data, options, advance)
 
     monkeypatch.setattr(Placement, "fit", noted)
