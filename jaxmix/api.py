@@ -61,7 +61,7 @@ class Options(TypedDict, total=False):
     layout: Layout | None
     """Force a layout of the pass: "xla", "matmul" or "mosaic"."""
     memory: float | None
-    """The bytes of working memory to cut batches to: 1 GiB, or half of an accelerator's."""
+    """The bytes of working memory on each device: 1 GiB, or half of an accelerator's."""
     progress: bool
     """Whether long work shows a progress bar."""
 

@@ -43,6 +43,7 @@ class Units(NamedTuple):
 
     centre: Float[Array, " columns"]
     unit: Float[Array, " columns"]
+    """A model whose `scaling` is "joint" also takes a lower triangular matrix."""
 
     @property
     def inverse(self) -> "Units":
@@ -166,9 +167,9 @@ class Model(abc.ABC):
         return False
 
     @property
-    def scaling(self) -> Literal["own", "common"] | None:
-        """Whether the model stays the same if each response gets a unit of its own, only if all
-        get one in common, or (None) only in the data's units.
+    def scaling(self) -> Literal["joint", "own", "common"] | None:
+        """Whether the model stays the same under any linear map of the responses, if each gets a
+        unit of its own, only if all get one in common, or (None) only in the data's units.
         """
         return None
 

@@ -82,9 +82,14 @@ def fit_replicates(recipe: Recipe, replicates: range, plan: Plan) -> Fitted:
             for_each(options, np.full(len(where), recipe.n), seeds[where])
         )
         given, settings = devices.upload((given, settings), (shared, split))
-        with enable_x64(True):
-            data, is_ready = draw(given)
-        found, is_ready = devices.download((placement.run(search, data, *settings), is_ready))
+        try:
+            with enable_x64(True):
+                data, is_ready = draw(given)
+            found, is_ready = devices.download((placement.run(search, data, *settings), is_ready))
+        except jax.errors.JaxRuntimeError as error:
+            if not devices.is_exhausted(error):
+                raise
+            return fit_all(recipe.on_host(replicates), plan, seeds)  # That halves its batches.
         fitted.put(where, found)
         if len(others := np.flatnonzero((~is_ready | found.needs_precision[:, 0])[: len(where)])):
             again = fit_all(_downloaded(data, others), plan, seeds[where[others]])

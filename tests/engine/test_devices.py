@@ -102,6 +102,18 @@ def test_a_batch_is_halved_until_the_device_has_room(pretend, monkeypatch):
     assert sum(sets > 4 for sets in tried) <= 2
 
 
+@pytest.mark.slow
+def test_replicates_that_a_device_has_no_room_to_draw_go_the_hosts_way(pretend, monkeypatch):
+    def exhausted(given):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 1 GiB.")
+
+    fit = jm.fit(PAIR, 2)
+    expected = fit.bootstrap(16).samples["loc"]
+    pretend()
+    monkeypatch.setattr("jaxmix.host.resident._drawing", lambda *_: exhausted)
+    np.testing.assert_allclose(fit.bootstrap(16).samples["loc"], expected, atol=1e-3)
+
+
 def test_a_device_with_no_room_at_all_is_an_error_that_says_so(monkeypatch):
     running_out(monkeypatch, above=0)
     with pytest.raises(MemoryError, match="no room for one data set"):

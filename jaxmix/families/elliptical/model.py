@@ -97,8 +97,7 @@ class EllipticalModel(Model):
         return is_plain and self.form.widths[0] == 1
 
     @property
-    def scaling(self) -> Any:
-        """Or "joint", if any linear map of the responses leaves the model the same."""
+    def scaling(self) -> Literal["joint", "own", "common"]:
         if self.is_round:
             return "common"
         p = self.form.widths[0]
