@@ -18,15 +18,41 @@ Widths = tuple[int, ...]
 Truncation = tuple[tuple[float, ...], tuple[float, ...]]
 """The low and the high end of each response, outside which no row could have been observed."""
 
-_ROWS = ("values", "weight", "ends", "jitter", "grain")
+Levels = tuple[Any, ...]
+
+KNOWN = ("offset", "trials")
+"""What may be known of each response besides its value."""
+_OF_CELLS = ("ends", "jitter", *KNOWN)
+_ROWS = ("values", "weight", "grain", *_OF_CELLS)
+
+
+class Factor(NamedTuple):
+    """A covariate or concomitant with levels. Its contrasts are the columns from `position` on."""
+
+    role: str
+    name: str
+    position: int
+    levels: Levels
+    is_ordered: bool
 
 
 class Columns(NamedTuple):
-    """The names of a model's columns, where the data had any."""
+    """The names of a model's columns, where the data had any, and how to read new ones.
+
+    Attributes:
+        offset, trials: not None if the fit had them, so that new rows need them too.
+    """
 
     response: Names = None
     covariates: Names = None
     concomitants: Names = None
+    offset: Names = None
+    trials: Names = None
+    factors: tuple[Factor, ...] = ()
+
+    @property
+    def of_tables(self) -> tuple[Names, Names, Names]:
+        return self.response, self.covariates, self.concomitants
 
 
 @jax.tree_util.register_dataclass
@@ -48,6 +74,7 @@ class Data:
             unit of length, and with no intervals it puts a floor under the scales.
         grain: (n,): where a point stands for a group of rows, that group's variance.
         thinning: in a subsample, how many rows there are for each one kept.
+        offset, trials: (p, n): what is added to each linear predictor, and a binomial's trials.
     """
 
     values: Any
@@ -61,12 +88,17 @@ class Data:
     averaged: Any = None
     grain: Any = None
     thinning: Any = None
+    offset: Any = None
+    trials: Any = None
     names: Columns = dataclasses.field(default=Columns(), metadata={"static": True})
 
     @staticmethod
     def of(x: Any, covariates: Any = None, concomitants: Any = None, **fields: Any) -> "Data":
         """From tables of shape (n, columns)."""
         tables = x, covariates, concomitants
+        for name in KNOWN:
+            if (table := fields.get(name)) is not None:
+                fields[name] = namespace(table).broadcast_to(table, x.shape).mT
         blocks = [table.mT for table in tables if table is not None]
         values = namespace(blocks).concatenate(blocks, axis=-2) if blocks[1:] else blocks[0]
         return Data(values, tuple(0 if t is None else t.shape[-1] for t in tables), **fields)
@@ -89,9 +121,21 @@ class Data:
 
     @property
     def given(self) -> dict[str, Any]:
-        """The covariates and concomitants by keyword, where there are any."""
+        """The tables besides the responses by keyword, where there are any."""
         tables = {"covariates": self.covariates, "concomitants": self.concomitants}
+        tables |= {name: getattr(self, name).mT for name in self.known}
         return {name: table for name, table in tables.items() if table is not None}
+
+    @property
+    def known(self) -> tuple[str, ...]:
+        """Those of `KNOWN` that it has."""
+        return tuple(name for name in KNOWN if getattr(self, name) is not None)
+
+    @property
+    def told(self) -> Any:
+        """`values`, and under them whatever else is known: all that tells exact rows apart."""
+        rows = [self.values, *(getattr(self, name) for name in self.known)]
+        return namespace(rows).concatenate(rows, axis=-2) if self.known else self.values
 
     @property
     def counts(self) -> Any:
@@ -123,7 +167,14 @@ class Data:
         return dataclasses.replace(self, **changes)
 
     def with_x(self, x: Float[Array, "n p"]) -> "Data":
-        return self.replace(values=Data.of(x, **self.given).values)
+        return self.replace(values=Data.of(x, self.covariates, self.concomitants).values)
+
+    def columns(self, responses: slice) -> "Data":
+        """With only these responses."""
+        fields = {name: getattr(self, name) for name in _OF_CELLS}
+        cut = jax.tree.map(lambda field: field[..., responses, :], fields)
+        given = self.covariates, self.concomitants
+        return Data.of(self.x[:, responses], *given, weight=self.weight).replace(**cut)
 
     def is_outside(self, window: Any) -> Any:
         """(p, n): whether each response could not have been observed under this truncation."""

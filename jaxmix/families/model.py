@@ -5,6 +5,7 @@ import dataclasses
 from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxmix.bounds import Bounds, Box
@@ -32,6 +33,8 @@ class Form(NamedTuple):
     truncated: int = 0
     """The columns with an end beyond which no row is observed."""
     has_ties: bool = False
+    known: tuple[str, ...] = ()
+    """Whether there are "offset" and "trials"."""
 
     @property
     def needs_cdf(self) -> bool:
@@ -173,6 +176,21 @@ class Model(abc.ABC):
         return None
 
     @property
+    def keeps_units(self) -> Bool[np.ndarray, " columns"]:
+        """The columns that are not standardised."""
+        modelled = np.arange(sum(self.form.widths)) < sum(self.form.widths[:2])
+        return modelled & (self.scaling is None)
+
+    @property
+    def may_be_constant(self) -> Bool[np.ndarray, " columns"]:
+        return np.zeros(sum(self.form.widths), bool)
+
+    @property
+    def relates_responses(self) -> bool:
+        """Whether a response that is a linear function of other columns leaves it no maximum."""
+        return True
+
+    @property
     def coreset(self) -> Literal["nodes", "subsample"] | None:
         """What may stand in for the rows. Nodes need a smooth density of one column, and a
         subsample needs one that is positive everywhere.
@@ -186,6 +204,16 @@ class Model(abc.ABC):
     def rows_needed(self, k: Any) -> Any:
         """The distinct rows without which k components have no maximum-likelihood estimate."""
         return k
+
+    def supports(self, data: Data) -> Any:
+        """Whether no row with weight is known to lie outside the support."""
+        return True
+
+    def is_identified(self, k: Any, data: Data) -> Any:
+        """Whether rows like these could tell one mixture of k components from another, as far as
+        is known. NumPy or JAX.
+        """
+        return True
 
     # The parameterisation.
 

@@ -39,7 +39,7 @@ def levels(model: Model, data: Data, max_k: int) -> tuple[Data, ...]:
 
 def is_distinct(data: Data) -> Bool[Array, " n"]:
     """Whether each sorted row has weight, and is not a repeat of the one before."""
-    values = jnp.where(jnp.isnan(data.values), jnp.inf, data.values)
+    values = jnp.where(jnp.isnan(data.told), jnp.inf, data.told)
     before = jnp.pad(values[:, :-1], ((0, 0), (1, 0)), constant_values=-jnp.inf)
     return (values != before).any(0) & (data.weight > 0)
 

@@ -35,7 +35,9 @@ def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Probl
     model, n = search.model, data.weight.sum()
     rows = jnp.minimum(coreset.is_distinct(data).sum(dtype=n.dtype), n)
     units, log_jacobian, is_valid = _units(model, data)
+    is_valid &= model.supports(data)
     feasible = is_valid & (rows >= model.rows_needed(search.orders))
+    feasible &= model.is_identified(search.orders, data)
     if options.box.min_weight is not None:
         feasible &= search.orders.astype(n.dtype) * options.box.min_weight <= 1
 
@@ -105,13 +107,14 @@ def _units(model: Model, data: Data) -> tuple[Units, Float[Array, ""], Bool[Arra
     centre = (fixed * shifted).sum(1) / fixed.sum(1)
     spread = jnp.sqrt((fixed * (shifted - centre[:, None]) ** 2).sum(1) / fixed.sum(1))
     is_spread = (spread > 0) & (spread < jnp.inf)
-    is_valid = is_spread.all() & ((~is_seen).sum(0) <= model.form.missing).all()
+    is_sound = is_spread | (model.may_be_constant & (spread == 0))
+    is_valid = is_sound.all() & ((~is_seen).sum(0) <= model.form.missing).all()
     unit = jnp.where(is_spread, spread, 1)
     if model.scaling == "common":
         unit = unit.at[:p].set(unit[:p].max())
     units = Units(first[:, 0] + centre, unit)
-    if model.scaling is None:
-        units = Units(jnp.zeros_like(unit), jnp.ones_like(unit))
+    if (is_kept := model.keeps_units).any():
+        units = Units(jnp.where(is_kept, 0, units.centre), jnp.where(is_kept, 1, unit))
     log_jacobian = (observed * jnp.log(units.unit))[:p].sum()
     if data.ends is not None:  # An interval's probability has no units, unless it is rounding's.
         step = 0 if data.rounding is None else data.rounding[:, None]
