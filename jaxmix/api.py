@@ -3,18 +3,20 @@
 import contextlib
 import dataclasses
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 import jax
+import numpy as np
 
 from jaxmix.bounds import Bounds
-from jaxmix.checks import require_count, require_known
+from jaxmix.checks import require_count, require_instance, require_known
 from jaxmix.criteria import Criterion, as_criterion
-from jaxmix.families import Family
+from jaxmix.families import DEFAULT_FAMILY, Family
+from jaxmix.families.base import Reading
 from jaxmix.host.batching import fit_all
-from jaxmix.host.inputs import as_collection, as_dataset, as_datasets
+from jaxmix.host.inputs import as_collection, as_dataset, as_datasets, shared_reading, with_levels
 from jaxmix.mixture import Mixture
-from jaxmix.observations import Data
+from jaxmix.observations import KNOWN, Data
 from jaxmix.results import Fit, Fits, Selection, Selections
 from jaxmix.results.table import FitTable
 from jaxmix.search.estimators import Estimator
@@ -23,23 +25,30 @@ from jaxmix.seeds import Seed
 from jaxmix.tables import DataError
 from jaxmix_kernels import Layout
 
-_PER_ROW = ("covariates", "concomitants", "sample_weight")
+_PER_ROW = ("covariates", "concomitants", "sample_weight", "offset", "trials")
 
 
 class Options(TypedDict, total=False):
     """The keywords of `select`, `fit`, `select_many` and `fit_many`.
 
-    In a batch, `covariates`, `concomitants` and `sample_weight` have one entry for each data set.
+    In a batch, `covariates`, `concomitants`, `sample_weight`, `offset` and `trials` have one entry
+    for each data set.
     """
 
     family: Family | Sequence[Family] | None
     """`Gaussian()` by default. A selection takes a list, and chooses among those too."""
     covariates: Any
-    """Regress the data on these columns and an intercept."""
+    """Regress the data on these columns and an intercept. Text, categories and booleans are
+    coded as R codes factors.
+    """
     concomitants: Any
     """Make the weights a softmax in these columns and an intercept."""
     sample_weight: Any
     """How many times each row occurs."""
+    offset: Any
+    """What is added to each row's linear predictor, such as the log of its exposure."""
+    trials: Any
+    """Each row's number of trials, for `Binomial`."""
     bounds: Bounds | None
     estimator: Estimator | None
     """`EM()` by default."""
@@ -94,7 +103,7 @@ def select(
         DataError: if no order can be fitted to the data.
     """
     criterion = as_criterion(criterion)
-    selection = _select([_one(x, options)], None, criterion, min_k, max_k, options)[0]
+    selection = _select(_one(x, options), criterion, min_k, max_k)[0]
     if not selection.k:
         raise DataError(selection.reason)
     return selection
@@ -103,7 +112,7 @@ def select(
 @_on_host()
 def fit(x: Any, k: int, **options: Unpack[Options]) -> Fit:
     """Fit a mixture of `k` components. The data and options are those of `select`."""
-    result = _fit([_one(x, options)], None, k, options)[0]
+    result = _fit(_one(x, options), k)[0]
     if result.mixture is None:
         raise DataError(result.reason)
     return result
@@ -122,22 +131,19 @@ def select_many(
 
     One that cannot be fitted gets k = 0, a status and a reason, and does not affect the others.
     """
-    return _select(*_many(datasets, options), as_criterion(criterion), min_k, max_k, options)
+    return _select(_many(datasets, options), as_criterion(criterion), min_k, max_k)
 
 
 @_on_host()
 def fit_many(datasets: Any, k: int, **options: Unpack[Options]) -> Fits:
     """`fit` for each data set, given as for `select_many`."""
-    return _fit(*_many(datasets, options), k, options)
+    return _fit(_many(datasets, options), k)
 
 
 def plans(min_k: int, max_k: int, options: Mapping[str, Any]) -> list[Plan]:
     """One for each family."""
     require_known(options, Options.__annotations__)
-    family = options.get("family")
-    families = family if isinstance(family, list | tuple) else [family]
-    if not families:
-        raise ValueError("family is an empty list; give at least one, such as jm.Gaussian().")
+    families = _families(options)
     shared = {name: options[name] for name in options.keys() - {"family", *_PER_ROW}}
     each = [Plan.of(min_k, max_k, family=family, **shared) for family in dict.fromkeys(families)]
     rivals = tuple(plan.family for plan in each)
@@ -148,9 +154,15 @@ Datasets = Sequence[Data | DataError]
 Keys = tuple[Hashable, ...] | None
 
 
-def _select(
-    datasets: Datasets, keys: Keys, criterion: Criterion, min_k: int, max_k: int, options: Options
-) -> Selections:
+class _Job(NamedTuple):
+    datasets: Datasets
+    keys: Keys
+    options: Mapping[str, Any]
+    """Its families have the data's levels."""
+
+
+def _select(job: _Job, criterion: Criterion, min_k: int, max_k: int) -> Selections:
+    datasets, keys, options = job
     each = [plan.under(criterion) for plan in plans(min_k, max_k, options)]
     return Selections(
         tuple(FitTable.of_engine(fit_all(datasets, plan), datasets) for plan in each),
@@ -159,7 +171,8 @@ def _select(
     )
 
 
-def _fit(datasets: Datasets, keys: Keys, k: int, options: Options) -> Fits:
+def _fit(job: _Job, k: int) -> Fits:
+    datasets, keys, options = job
     require_count("k", k, 1, MAX_K)
     plan, *others = plans(k, k, options)
     if others:
@@ -167,19 +180,42 @@ def _fit(datasets: Datasets, keys: Keys, k: int, options: Options) -> Fits:
     return Fits((FitTable.of_engine(fit_all(datasets, plan), datasets),), keys)
 
 
-def _one(x: Any, options: Options) -> Data:
-    return as_dataset(x, *map(options.get, _PER_ROW))
+def _one(x: Any, options: Mapping[str, Any]) -> _Job:
+    options, reading = _for_data([x], options)
+    return _Job([as_dataset(x, *map(options.get, _PER_ROW), reading=reading)], None, options)  # type: ignore[misc]
 
 
-def _many(datasets: Any, options: Options) -> tuple[Datasets, Keys]:
+def _many(datasets: Any, options: Mapping[str, Any]) -> _Job:
     keys, items = as_collection(datasets)
+    options, reading = _for_data(items, options)
     extras = [_aligned(name, options.get(name), keys, len(items)) for name in _PER_ROW]
-    return as_datasets(items, *extras), keys
+    return _Job(as_datasets(items, *extras, reading=reading), keys, options)
+
+
+def _for_data(items: Sequence[Any], options: Mapping[str, Any]) -> tuple[dict[str, Any], Reading]:
+    families = [with_levels(family, items) for family in _families(options)]
+    for family in families:
+        family.require_takes(name for name in KNOWN if options.get(name) is not None)
+    return {**options, "family": families}, shared_reading(families)
+
+
+def _families(options: Mapping[str, Any]) -> list[Family]:
+    """By default, that of `init`."""
+    given, default = options.get("family"), getattr(options.get("init"), "family", DEFAULT_FAMILY)
+    listed = given if isinstance(given, list | tuple) else [given]
+    if not listed:
+        raise ValueError("family is an empty list; give at least one, such as jm.Gaussian().")
+    families = [default if family is None else family for family in listed]
+    for family in families:
+        require_instance("family", family, Family, "jm.Gaussian()")
+    return families
 
 
 def _aligned(name: str, given: Any, keys: Keys, count: int) -> Sequence[Any] | None:
     if given is None:
         return None
+    if np.isscalar(given) and name in KNOWN:
+        return [given] * count
     try:
         own_keys, items = as_collection(given)
         if own_keys is not None:

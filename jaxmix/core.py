@@ -19,7 +19,7 @@ from jaxmix.families import Family
 from jaxmix.families.model import Form
 from jaxmix.intervals import Intervals, inside
 from jaxmix.mixture import Mixture, densities, evaluation
-from jaxmix.observations import Data
+from jaxmix.observations import KNOWN, Data
 from jaxmix.pseudo.objectives import pseudo_log_likelihood
 from jaxmix.search import local
 from jaxmix.search.backend import default_backend, padded
@@ -64,6 +64,8 @@ class SearchOptions(TypedDict, total=False):
     truncation: tuple[Any, Any] | None
     covariates: ArrayLike | None
     concomitants: ArrayLike | None
+    offset: ArrayLike | None
+    trials: ArrayLike | None
     sample_weight: ArrayLike | None
     """A weight of 0 leaves a row out, so data sets of different lengths can share a shape."""
     missing: int | None
@@ -153,7 +155,7 @@ def log_likelihood(
     mixture: Mixture, x: ArrayLike, *, sample_weight: ArrayLike | None = None, **tables: Any
 ) -> Float[Array, ""]:
     """Σ sample_weight · log density of the observed cells, over the rows that a fit would use.
-    `tables` are `covariates=` and `concomitants=`.
+    `tables` are `covariates=`, `concomitants=`, `offset=` and `trials=`.
     """
     given = evaluation.as_rows(mixture, x, **tables)
     mixture, data = _weighted(mixture, given, sample_weight)
@@ -217,6 +219,9 @@ _searched = jax.jit(run, static_argnums=0)
 
 @jax.jit
 def _sorted(data: Data) -> Data:
+    if data.known:  # A bad offset or number of trials makes the data set invalid.
+        is_sound = jnp.isfinite(data.told[len(data.values) :]) | ~data.is_usable
+        data = data.replace(values=jnp.where(is_sound.all(), data.values, jnp.inf))
     if data.weight is not None:  # A bad weight makes the data set invalid, as an infinity does.
         is_sound = ((data.weight >= 0) & (data.weight < jnp.inf)).all()
         data = data.replace(values=jnp.where(is_sound, data.values, jnp.inf))
@@ -237,10 +242,15 @@ def _data(x: ArrayLike | Intervals, options: SearchOptions) -> Data:
         data = _data(jnp.where(ends[0] > ends[1], jnp.inf, middle), options)
         ends = ends.reshape(2, *data.x.shape).mT.astype(data.values.dtype)
         return data.replace(ends=jnp.where(jnp.isnan(data.x.T), jnp.nan, ends))
-    roles = "covariates", "concomitants", "sample_weight"
+    roles = "covariates", "concomitants", *KNOWN, "sample_weight"
     given: dict[str, Any] = {"x": x} | {role: options.get(role) for role in roles}
     tables = {role: jnp.asarray(table) for role, table in given.items() if table is not None}
     dtype, n = jnp.result_type(float, jnp.float32, *tables.values()), tables["x"].shape[:1]
+    tables |= {
+        role: jnp.full(n, tables[role])
+        for role in KNOWN
+        if role in tables and not tables[role].ndim
+    }
     for role, table in tables.items():
         is_table = table.ndim == 2 and 0 < table.shape[1] <= MAX_COLUMNS and role != roles[-1]
         if table.shape[:1] != n or not table.size or not (is_table or table.ndim == 1):
@@ -261,6 +271,7 @@ def _search(plan: Plan, data: Data, missing: int | None) -> tuple[Search, Data, 
     else:
         require_count("missing", missing, 0, p - 1)
     form = Form(data.widths, p - 1 if missing is None else missing, p * (data.ends is not None))
+    form = form._replace(known=data.known)
     if (window := plan.window(p)) is not None:
         data = _truncated(data, jnp.asarray(window, dtype))
         if form.missing:

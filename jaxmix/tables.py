@@ -19,19 +19,21 @@ class DataError(ValueError):
 def as_table(x: Any, role: str, wanted: Names = None) -> tuple[Float[np.ndarray, "n p"], Names]:
     """`x` as rows × columns, and its column names. A DataFrame gives just the `wanted` columns."""
     if hasattr(x, "columns"):
-        return _frame_table(x, role, wanted)
+        columns, names = frame_columns(x, role, wanted)
+        each = zip(columns, names, strict=True)
+        return np.stack([numbers(column, f"column {name!r}") for column, name in each]).T, names
     name = getattr(x, "name", None)
-    names = (name,) if isinstance(name, str) and name else None
-    table = _numbers(x, f"column {name!r}" if names else role)
+    own = (name,) if isinstance(name, str) and name else None
+    table = numbers(x, f"column {name!r}" if own else role)
     if table.ndim not in (1, 2):
         raise DataError(
             f"Give {role} the shape (n,) or (n, p), not {table.shape}. "
             "For several data sets, use select_many or fit_many."
         )
-    return (table[:, None] if table.ndim == 1 else table), names
+    return (table[:, None] if table.ndim == 1 else table), own
 
 
-def _frame_table(frame: Any, role: str, wanted: Names) -> tuple[np.ndarray, Names]:
+def frame_columns(frame: Any, role: str, wanted: Names) -> tuple[list[Any], tuple[str, ...]]:
     labels = {str(label): label for label in frame.columns}
     if len(labels) < len(frame.columns):
         raise DataError(f"Two columns of {role} have the same name; rename one.")
@@ -42,12 +44,11 @@ def _frame_table(frame: Any, role: str, wanted: Names) -> tuple[np.ndarray, Name
     names = wanted or tuple(labels)
     if not names:
         raise DataError(f"There are no columns in {role}.")
-    _check_size((len(frame), len(names)), role)
-    columns = [_numbers(frame[labels[name]], f"column {name!r}") for name in names]
-    return np.stack(columns).T, names
+    check_size((len(frame), len(names)), role)
+    return [frame[labels[name]] for name in names], names
 
 
-def _check_size(shape: tuple[int, ...], what: str) -> None:
+def check_size(shape: tuple[int, ...], what: str) -> None:
     if len(shape) == 2 and shape[1] > MAX_COLUMNS:
         raise DataError(
             f"There are {shape[1]} columns in {what}, and the limit is {MAX_COLUMNS}. "
@@ -57,9 +58,9 @@ def _check_size(shape: tuple[int, ...], what: str) -> None:
         raise DataError(f"There are {size:,} cells in {what}; the limit is {MAX_CELLS:,}.")
 
 
-def _numbers(x: Any, what: str) -> np.ndarray:
+def numbers(x: Any, what: str) -> np.ndarray:
     if isinstance(x, np.ma.MaskedArray):
-        _check_size(x.shape, what)  # Before the copy.
+        check_size(x.shape, what)  # Before the copy.
         x = np.ma.filled(x.astype(float), np.nan)
     advice = "Leave it out, or convert it to numbers."
     if not isinstance(x, np.ndarray) and "categor" in str(getattr(x, "dtype", "")).lower():
@@ -70,19 +71,19 @@ def _numbers(x: Any, what: str) -> np.ndarray:
         raise DataError(
             f"The rows of {what} differ in length. For several data sets, use select_many."
         ) from error
-    _check_size(array.shape, what)
+    check_size(array.shape, what)
     if array.dtype.kind in "fiub":
         return array.astype(np.float64, copy=False)
     if array.dtype.kind not in "OUS":
         raise DataError(f"There are {array.dtype} values in {what}, not real numbers. {advice}")
     cells = np.asarray(x, object)
-    numbers = np.full(cells.shape, np.nan)
+    found = np.full(cells.shape, np.nan)
     for place, cell in np.ndenumerate(cells):
         if hasattr(cell, "__float__") and not isinstance(cell, str | bytes):
-            numbers[place] = cell
+            found[place] = cell
         elif cell is not None and type(cell).__name__ != "NAType":
             where = "".join(
                 f", {axis} {i}" for axis, i in zip(("row", "column"), place, strict=False)
             )
             raise DataError(f"Found {cell!r:.60} in {what}{where}, which is not a number. {advice}")
-    return numbers
+    return found

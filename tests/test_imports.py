@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 ENGINE = [
     "compat locations tracing checks linalg bounds",
     "seeds observations",
-    "tables intervals solvers criteria",
+    "tables factors intervals solvers criteria",
     "families",
     "mixture",
     "search",

@@ -10,7 +10,17 @@ from typing import Any, NamedTuple
 import jaxmix as jm
 from jaxmix import data
 
-FAMILIES = {"gaussian": "Gaussian", "laplace": "Laplace", "t": "StudentT"}
+ELLIPTICAL = {"gaussian": "Gaussian", "laplace": "Laplace", "t": "StudentT"}
+FAMILIES = ELLIPTICAL | {
+    "poisson": "Poisson",
+    "negative-binomial": "NegativeBinomial",
+    "binomial": "Binomial",
+    "categorical": "Categorical",
+    "gamma": "Gamma",
+    "lognormal": "LogNormal",
+    "beta": "Beta",
+    "von-mises": "VonMises",
+}
 CRITERIA = {
     "nu-bic": "NuBIC",
     "eps-bic": "EpsBIC",
@@ -26,7 +36,7 @@ COVARIANCES = {
     for prefix in ("", "tied-")
     for shape in ("full", "diagonal", "spherical")
 }
-_TAKE_A_NUMBER = ("t", "nu-bic", "eps-bic")
+_TAKE_A_NUMBER = ("t", "binomial", "von-mises", "nu-bic", "eps-bic")
 _ALIASES = {"normal": "gaussian", "studentt": "t", "student": "t", "tied": "tied-full"}
 
 
@@ -56,13 +66,23 @@ def one_of(names: Collection[str]) -> Callable[[str], Choice]:
     return choice
 
 
-def some_of(names: Collection[str]) -> Callable[[str], list[Choice]]:
-    """The same for a list with commas, or "all"."""
+def some_of(names: Collection[str], all_of: Collection[str] = ()) -> Callable[[str], list[Choice]]:
+    """The same for a list with commas, or "all", which by default is every name."""
 
     def choices(text: str) -> list[Choice]:
-        return list(map(one_of(names), names if text.lower() == "all" else text.split(",")))
+        return list(
+            map(one_of(names), (all_of or names) if text.lower() == "all" else text.split(","))
+        )
 
     return choices
+
+
+def column_family(text: str) -> tuple[str, Any]:
+    """An argparse type: COLUMN=FAMILY."""
+    column, _, family = text.rpartition("=")
+    if not column:
+        raise argparse.ArgumentTypeError(f"{text!r} is not COLUMN=FAMILY, as in visits=poisson")
+    return column, one_of(FAMILIES)(family)
 
 
 def families(
@@ -71,9 +91,15 @@ def families(
     """Each family with each covariance structure that is distinct for `p` columns."""
     forms = [COVARIANCES[structure.name] for structure in itertools.chain(*structures)]
     found = []
+    if forms != [COVARIANCES["full"]] and not any(
+        n in ELLIPTICAL for n, _ in itertools.chain(*kinds)
+    ):
+        raise ValueError("--covariance is for gaussian and t components; leave it out.")
     for name, numbers in itertools.chain(*kinds):
         family = getattr(jm, FAMILIES[name])
-        if name != "laplace":
+        if name not in ELLIPTICAL:
+            found.append(family(*numbers))
+        elif name != "laplace":
             found += [
                 family(*numbers, covariance=shape if p > 1 else "full", tied=tied)
                 for shape, tied in forms
@@ -118,6 +144,7 @@ def with_minus_signs(argv: Sequence[str]) -> list[str]:
 
 def in_flags(text: str) -> str:
     """A message for Python's users, with the command line's options in place of its keywords."""
+    text = re.sub(r"\b(offset|trials|concomitants)=", r"--\1", text)
     return re.sub(r"\b(prune|set_aside)=False", lambda m: f"--no-{m[1].replace('_', '-')}", text)
 
 

@@ -23,8 +23,8 @@ def add_parser(commands: Any) -> None:
         metavar="NAME",
         nargs="+",
         action="extend",
-        help="the file's names for the model's columns, then its covariates and concomitants; "
-        "default: the names that it was fitted with",
+        help="the file's names for the model's columns, then its covariates, concomitants, offset "
+        "and trials; default: the names that it was fitted with",
     )
     add("--by", metavar="NAME", help="for a model of each group, the column that names the groups")
     add(

@@ -6,16 +6,17 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from jaxmix import storage
-from jaxmix.cli import labels, reading
+from jaxmix import factors, storage
+from jaxmix.cli import kinds, labels, reading
 from jaxmix.cli.groups import groups
 from jaxmix.cli.measurements import measurements
 from jaxmix.cli.output import check_ending, check_targets, listed, tell
-from jaxmix.cli.roles import Roles, checked, some_rows
+from jaxmix.cli.roles import Roles, some_rows
 from jaxmix.mixture import Mixture
+from jaxmix.observations import KNOWN, Levels
 from jaxmix.results import Fit, Fits, Selection, Selections
 
-_ROLES = ("x", "covariates", "concomitants")
+_TABLES = ("covariates", "concomitants")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -49,27 +50,45 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _roles(table: reading.Table, mixture: Mixture, arguments: argparse.Namespace) -> Roles:
     """The file's numbers, under the model's own names."""
-    described = list(zip(_ROLES, mixture.widths, mixture.names, strict=True))
+    described = _described(mixture)
     if arguments.columns:
         found = table.find_all(arguments.columns)
-    elif all(names or not width for _, width, names in described):
-        (response, *_), present = mixture.names.response or (), map(str.casefold, table.cells)
+    elif all(name for _, own in described for name, _ in own):
+        response, present = described[0][1][0][0], map(str.casefold, table.cells)
         if mixture.coef is not None and response.casefold() not in present:
             tell(f"There is no column {response!r}, so only its mean is predicted.")
             del described[0]
-        found = [table.find(name) for _, _, names in described for name in names or ()]
+        found = [table.find(name) for _, own in described for name, _ in own]
     else:
         found = list(
             measurements(table, table.find_all(arguments.by and [arguments.by]), "--columns")
         )
-    if len(found) != (needed := sum(width for _, width, _ in described)):
+    if len(found) != (needed := sum(len(own) for _, own in described)):
         raise ValueError(
             f"The model takes {needed} column(s), not {listed(found)}. "
             "Name them in its order with --columns."
         )
     roles, columns = {}, iter(found)
-    for role, width, names in described:
-        if own := list(itertools.islice(columns, width)):
-            frame = pd.DataFrame(np.column_stack([*map(table.numbers, own)]), columns=names)
-            roles[role] = checked(table, role, frame, own, may_stop=False)
+    for role, own in described:
+        taken = list(itertools.islice(columns, len(own)))
+        cells = {
+            name or i: kinds.as_levels(table, column, levels) if levels else table.numbers(column)
+            for i, ((name, levels), column) in enumerate(zip(own, taken, strict=True))
+        }
+        roles[role] = kinds.checked_numbers(table, role, pd.DataFrame(cells), taken, may_stop=False)
     return roles
+
+
+def _described(mixture: Mixture) -> list[tuple[str, list[tuple[str, Levels | None]]]]:
+    """For each table that it needs, every column's name, or "", and the levels of one of text."""
+    names, (wanted, text, *_) = mixture.names, mixture.family.reading
+    responses = names.response or wanted or [""] * mixture.p
+    described = [("x", [*zip(responses, itertools.cycle(text or [None]), strict=False)])]
+    for role, width in zip(_TABLES, mixture.widths[1:], strict=True):
+        terms = factors.sources(getattr(names, role), names.factors, role).items()
+        own = [(name, factor and factor.levels) for name, factor in terms]
+        described.append((role, own or [("", None)] * width))
+    for role in KNOWN:
+        if (given := getattr(names, role)) is not None:
+            described.append((role, [(name, None) for name in given or [""]]))
+    return [(role, own) for role, own in described if own]

@@ -23,15 +23,24 @@ def add_parser(commands: Any) -> None:
     add("--covariates", **names, help="default: all other columns that hold measurements")
     add("--concomitants", **names, help="columns on which the components' weights depend")
     add("--weights", metavar="NAME", help="a column of how many times each row occurs")
+    add("--offset", metavar="NAME", help="a column to add to the linear predictor: log exposure")
+    add("--trials", metavar="NAME", help="a column of each row's number of binomial trials")
     add("--by", metavar="NAME", help="make a selection for each value of this column")
 
     add = parser.add_argument_group("model").add_argument
     add(
         "--family",
         **names,
-        type=options.some_of(options.FAMILIES),
-        help="gaussian (default), laplace, t, or t:5 to fix the degrees of freedom; "
-        "given several, the best is chosen",
+        type=options.some_of(options.FAMILIES, options.ELLIPTICAL),
+        help=f"one or more of {', '.join(options.FAMILIES)}; default: gaussian. t:5 fixes the "
+        "degrees of freedom, binomial:10 the trials, and von-mises:360 the period. Given several, "
+        "the best is chosen; all is the first three",
+    )
+    add(
+        "--independent",
+        **names | {"metavar": "COLUMN=FAMILY"},
+        type=options.column_family,
+        help="a family for each column, as in age=gaussian visits=poisson region=categorical",
     )
     add(
         "--covariance",

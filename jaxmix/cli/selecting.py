@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 import jaxmix as jm
-from jaxmix.cli import labels, options, reading, summary
+from jaxmix.cli import kinds, labels, options, reading, summary
 from jaxmix.cli.groups import Groups, groups
 from jaxmix.cli.measurements import measurements, sort_columns
 from jaxmix.cli.output import check_ending, check_targets, tell
-from jaxmix.cli.roles import Roles, checked, some_rows
+from jaxmix.cli.roles import Roles, some_rows
 from jaxmix.results import Selection, Selections, display
 from jaxmix.storage.atomic import replacing
 
@@ -29,11 +29,13 @@ def run(arguments: argparse.Namespace) -> None:
     frames = _frames(table, arguments)
     columns = {role: list(frame) for role, frame in frames.items()}
     roles = {
-        role: checked(table, role, frame, columns[role], may_stop=not arguments.missing)
+        role: kinds.checked_numbers(
+            table, role, frame, columns[role], may_stop=not arguments.missing
+        )
         for role, frame in frames.items()
     }
     by = groups(table, table.find(arguments.by)) if arguments.by else None
-    result = _select(roles, len(columns["x"]), by, arguments)
+    result = _select(roles, _families(table, arguments, len(columns["x"])), by, arguments)
 
     if arguments.save:
         jm.save(arguments.save, result)
@@ -52,9 +54,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _check_width(corner: reading.Table, arguments: argparse.Namespace) -> None:
-    if arguments.columns or arguments.covariates:
+    if arguments.columns or arguments.covariates or arguments.independent:
         return
     named = [arguments.response, arguments.weights, arguments.by, *(arguments.concomitants or ())]
+    named += [arguments.offset, arguments.trials]
     taken = []
     for name in filter(None, named):
         with contextlib.suppress(ValueError):  # It may lie beyond the corner.
@@ -68,10 +71,16 @@ def _frames(table: reading.Table, arguments: argparse.Namespace) -> dict[str, pd
 
     if arguments.covariates and (arguments.columns or not arguments.response):
         raise ValueError("--covariates goes with --response NAME, and in place of --columns.")
+    if arguments.independent and (
+        arguments.columns or arguments.response or arguments.family or arguments.covariance
+    ):
+        raise ValueError("--independent names the columns and their families; give no others.")
     main, option = ("covariates", "--covariates") if arguments.response else ("x", "--columns")
     names = {"x": one(arguments.response)}
     names[main] = table.find_all(arguments.covariates or arguments.columns)
+    names["x"] += [table.find(column) for column, _ in arguments.independent or ()]
     names["sample_weight"] = one(arguments.weights)
+    names["offset"], names["trials"] = one(arguments.offset), one(arguments.trials)
     taken = [name for each in names.values() for name in each] + one(arguments.by)
     # A covariate may also be a concomitant; any other column has one job.
     names["concomitants"] = table.find_all(arguments.concomitants)
@@ -79,7 +88,16 @@ def _frames(table: reading.Table, arguments: argparse.Namespace) -> dict[str, pd
     if repeated := [name for name in taken if taken.count(name) > 1]:
         raise ValueError(f"Column {repeated[0]!r} is named twice; give it one role.")
 
-    roles = {role: table.frame(each) for role, each in names.items() if each}
+    families = _families(table, arguments, 1)
+    has_categories = any(family.reading.has_categories for family in families)
+    if not names["x"] and all(family.are_discrete(1)[0] for family in families):
+        names["x"] = kinds.discrete(table, taken, has_categories)
+    may_be_text = [
+        *names.get("covariates", ()),
+        *names["concomitants"],
+        *names["x"] * has_categories,
+    ]
+    roles = {role: kinds.frame(table, each, may_be_text) for role, each in names.items() if each}
     if main not in roles:
         free = names["concomitants"] if arguments.response else []
         roles[main] = measurements(table, set(taken) - set(free), option, bool(arguments.weights))
@@ -88,13 +106,25 @@ def _frames(table: reading.Table, arguments: argparse.Namespace) -> dict[str, pd
     return roles
 
 
-def _select(
-    roles: Roles, p: int, by: Groups | None, arguments: argparse.Namespace
-) -> Selection | Selections:
-    kinds = arguments.family or [[options.Choice("gaussian")]]
+def _families(table: reading.Table, arguments: argparse.Namespace, p: int) -> list[Any]:
     structures = arguments.covariance or [[options.Choice("full")]]
+    if not arguments.independent:
+        return options.families(arguments.family or [[options.Choice("gaussian")]], structures, p)
+    each = {
+        table.find(name): options.families([[own]], structures, 1)[0]
+        for name, own in arguments.independent
+    }
+    try:
+        return [jm.Independent(each)]
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+
+
+def _select(
+    roles: Roles, families: list[Any], by: Groups | None, arguments: argparse.Namespace
+) -> Selection | Selections:
     settings: dict[str, Any] = {
-        "family": options.families(kinds, structures, p),
+        "family": families,
         "criterion": options.criterion(arguments.criterion, arguments.alpha),
         **{name: getattr(arguments, name) for name in ("min_k", "max_k", "starts", "seed")},
         "prune": False if arguments.no_prune else None,

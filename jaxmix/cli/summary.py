@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxmix.cli.options import in_flags
+from jaxmix.mixture import Mixture
 from jaxmix.results import Selection, Selections, display
 
 ColumnsByRole = Mapping[str, list[str]]
@@ -35,7 +36,7 @@ def as_json(result: Selection | Selections, columns: ColumnsByRole) -> dict[str,
 
 def _headed(columns: ColumnsByRole) -> dict[str, list[str]]:
     roles = _ROLES | ({"x": "response"} if "covariates" in columns else {})
-    order = ("x", "covariates", "concomitants", "sample_weight")
+    order = ("x", "covariates", "concomitants", "offset", "trials", "sample_weight")
     return {roles.get(role, role): columns[role] for role in order if role in columns}
 
 
@@ -52,6 +53,7 @@ def _selection(selection: Selection) -> dict[str, Any]:
             "reason": best.reason,
             "at_max_k": selection.at_max_k,
             "parameters": None if best.mixture is None else best.mixture.components,
+            **_labelled(best.mixture),
             "atoms": [atom._asdict() | {"label": j} for j, atom in enumerate(best.atoms, best.k)],
             "outliers": best.outliers,
             "n_dropped": best.n_dropped,
@@ -63,6 +65,14 @@ def _selection(selection: Selection) -> dict[str, Any]:
             "orders": display.rows(display.orders(selection)),
         }
     )
+
+
+def _labelled(mixture: Mixture | None) -> dict[str, Any]:
+    """What each entry of a parameter stands for, where levels decide that."""
+    if mixture is None or not (mixture.names.factors or mixture.family.reading.has_categories):
+        return {}
+    each = mixture.components.items()
+    return {"labels": {n: [*display.entries(mixture, n, v.shape[1:]).values()] for n, v in each}}
 
 
 def _plain(value: Any) -> Any:

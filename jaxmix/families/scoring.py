@@ -1,6 +1,8 @@
 """The model of a family that is only a log-density: autodiff does the rest."""
 
 import dataclasses
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +16,7 @@ from jaxmix.bounds import Bounds, Box, is_on
 from jaxmix.families import truncation
 from jaxmix.families.model import Conditions, Free, Mixing, Model, Named, Statistics, Units, Update
 from jaxmix.observations import Data
-from jaxmix_kernels import Layout, gate_sums
+from jaxmix_kernels import Layout
 
 _CANDIDATES, _PROBES = 1024, 256
 _OUTSIDE = -1e3
@@ -45,7 +47,7 @@ class ScoringModel(Model):
 
     @property
     def size(self) -> int:
-        return len(self.family.parameters)
+        return len(self._ranges)
 
     @property
     def strength(self) -> int:
@@ -57,7 +59,7 @@ class ScoringModel(Model):
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return dict.fromkeys(self.family.parameters, ())
+        return self.family.entry_shapes
 
     def n_parameters(self, k: Any, bounds: Bounds) -> Any:
         return k * self.size
@@ -69,15 +71,17 @@ class ScoringModel(Model):
         columns = []
         for name, (low, high) in self.family.ranges.items():
             value = jnp.asarray(named[name])
+            value = value.reshape(len(value), -1)
             above = jnp.log(value - low) if np.isfinite(low) else 0
             below = jnp.log(high - value) if np.isfinite(high) else 0
             columns.append(above - below if np.isfinite([low, high]).any() else value)
-        return jnp.stack(columns, axis=-1)
+        return jnp.hstack(columns)
 
     def named(self, free: Free, box: Box | None = None) -> Named:
-        named = {}
-        for index, (name, (low, high)) in enumerate(self.family.ranges.items()):
-            value = free[..., index]
+        named, ends = {}, np.cumsum([*map(math.prod, self.shapes.values())])
+        parts = jnp.split(free, ends[:-1], axis=-1)
+        for part, (name, (low, high)) in zip(parts, self.family.ranges.items(), strict=True):
+            value = part.reshape(*free.shape[:-1], *self.shapes[name])
             if np.isfinite([low, high]).all():
                 value = low + (high - low) * jax.nn.sigmoid(value)
             elif np.isfinite([low, high]).any():
@@ -94,7 +98,7 @@ class ScoringModel(Model):
         probes = jnp.searchsorted(through, levels * through[-1])
         at = data.take(probes)
         named = jax.vmap(self.family.start, (0, None))(
-            jax.random.split(key, _CANDIDATES), self.family.points(at)
+            jax.random.split(key, _CANDIDATES), self.family.points(at)["x"]
         )
         free = self.free(named).astype(through.dtype)
         table = jnp.where(jnp.isfinite(free).all(1), self.log_densities(free, at).T, 1e3 * _OUTSIDE)
@@ -119,36 +123,12 @@ class ScoringModel(Model):
         def exact(free: Free, rows: Data) -> Float[Array, "k n"]:
             return self.family.log_densities(self.named(free), rows).astype(free.dtype)
 
-        def scores(rows: Data, counts: Array) -> Float[Array, "k n size"]:
-            score = jax.vmap(jax.jacfwd(lambda own: exact(own[None], rows)[0]))(free)
-            return jnp.where(counts[..., None] & jnp.isfinite(score), score, 0)
-
-        def shares(part: Data) -> truncation.Shares:
-            log_weight = jnp.where(under.live, mixing.log_weight, -jnp.inf)[:, None]
-            log_window = exact(free, truncation.window(part)) if self.form.truncated else None
-            return truncation.shares(log_weight, exact(free, part), log_window, part.weight)
-
-        def sums_of(part: Data) -> Statistics:
-            found = shares(part)
-            score, gate = scores(part, found.share > 0), {}
-            total = (score * found.share[..., None]).sum(1)
-            if self.form.truncated:
-                of_window = scores(truncation.window(part), found.prior > 0)
-                total -= part.weight.sum() * found.prior * of_window[:, 0]
-                score, gate = score - of_window, gate_sums(found.share, found.prior, part.points, 0)
-            own = total, linalg.matmul((score * found.share[..., None]).mT, score)
-            return Statistics(found.log_likelihood, found.entropy, found.share.sum(1), own, **gate)
-
-        found = data.over_tiles(sums_of, under.visit.tile)
-        score, information = found.own
-        if self.family.estimate is None or self.form.needs_cdf:
-            move = linalg.divide(score[:, None], information)[:, 0]
-            # Far from the maximum a score can be almost constant, and then its square misleads.
-            is_bounded = np.isfinite(list(self.family.ranges.values())).any(1)
-            proposal = free + move / jnp.maximum(1, (abs(move) * is_bounded).max(1, keepdims=True))
-        else:
-            proposal = self._estimated(shares(data).share, data)
-        return found._replace(own=(score, Update(proposal, linalg.diagonal(information), 0.0)))
+        found = scores(exact, mixing, free, data, under)
+        update = step(free, *found.own, is_bounded=np.isfinite(self._ranges).any(1))
+        if self.family.estimate is not None and not self.form.needs_cdf:
+            share = _shares(exact, mixing, free, data, under).share
+            update = update._replace(proposal=self._estimated(share, data))
+        return found._replace(own=(found.own[0], update))
 
     def update(self, free: Free, statistics: Statistics, under: Conditions) -> Update:
         return statistics.own[1]
@@ -164,9 +144,57 @@ class ScoringModel(Model):
             if high - low < np.inf
         }
 
+    @property
+    def _ranges(self) -> list[tuple[float, float]]:
+        """That of each free parameter."""
+        ranges = self.family.ranges.items()
+        return [ends for name, ends in ranges for _ in range(math.prod(self.shapes[name]))]
+
     def _estimated(self, weights: Float[Array, "k n"], data: Data) -> Free:
         """An estimate on the edge of its range is moved just inside."""
-        named = jax.vmap(self.family.estimate, (None, 0))(self.family.points(data), weights)
+        x, given = (points := self.family.points(data)).pop("x"), points
+        named = jax.vmap(lambda weights: self.family.estimate(x, weights, **given))(weights)
         far = -np.log(jnp.finfo(weights.dtype).eps).item()
         free = self.free(named).astype(weights.dtype)
         return jnp.nan_to_num(free, posinf=far, neginf=-far)
+
+
+Exact = Callable[[Free, Data], Float[Array, "k n"]]
+"""Each component's log-likelihood of each row, which may be an interval."""
+
+
+def scores(exact: Exact, mixing: Mixing, free: Free, data: Data, under: Conditions) -> Statistics:
+    """The E-step. Its `own` are each component's Σ r s and Σ r s sᵀ."""
+
+    def of_rows(rows: Data, counts: Array) -> Float[Array, "k n size"]:
+        score = jax.vmap(jax.jacfwd(lambda own: exact(own[None], rows)[0]))(free)
+        return jnp.where(counts[..., None] & jnp.isfinite(score), score, 0)
+
+    def sums_of(part: Data) -> Statistics:
+        found = _shares(exact, mixing, free, part, under)
+        score = of_rows(part, found.share > 0)
+        total = (score * found.share[..., None]).sum(1)
+        if part.truncation is not None:
+            window = truncation.window(part)
+            of_window = of_rows(window, found.prior > 0)
+            total -= ((window.weight * found.prior)[..., None] * of_window).sum(1)
+            score -= of_window
+        own = total, linalg.matmul((score * found.share[..., None]).mT, score)
+        return found.statistics(own, part)
+
+    return data.over_tiles(sums_of, under.visit.tile)
+
+
+def step(free: Free, score: Free, information: linalg.Matrices, is_bounded: Any) -> Update:
+    move = linalg.divide(score[:, None], information)[:, 0]
+    # Far from the maximum a score can be almost constant, and then its square misleads.
+    proposal = free + move / jnp.maximum(1, (abs(move) * is_bounded).max(1, keepdims=True))
+    return Update(proposal, linalg.diagonal(information), 0.0)
+
+
+def _shares(
+    exact: Exact, mixing: Mixing, free: Free, data: Data, under: Conditions
+) -> truncation.Shares:
+    log_window = None if data.truncation is None else exact(free, truncation.window(data))
+    log_weight = truncation.log_weights(mixing, under.live, data)
+    return truncation.shares(log_weight, exact(free, data), log_window, data.weight)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxmix.families.model import Form
-from jaxmix.host import devices
+from jaxmix.host import devices, validity
 from jaxmix.host.devices import Placement
 from jaxmix.host.fitted import Fitted, with_atoms
 from jaxmix.host.policy import Policy
@@ -24,13 +24,16 @@ def screened(
 ) -> dict[tuple[Form, int], dict[int, Data]]:
     """Note in `fitted` what screening finds, and group the rest by their form and capacity."""
     plan = fitted.plan
-    needed = plan.model(fitted.widths).rows_needed(plan.orders)
+    model = plan.model(fitted.widths)
+    needed = model.rows_needed(plan.orders)
     groups: dict[tuple[Form, int], dict[int, Data]] = defaultdict(dict)
     policy, window = Policy.of(plan, fitted.widths), plan.window(fitted.widths[0])
     for index, found in zip(
         datasets, screen_all([*datasets.values()], policy, window), strict=True
     ):
         try:
+            if len(datasets[index]):
+                validity.check_support(datasets[index], plan.family)
             if isinstance(found, DataError):
                 raise found
             (data, fitted.findings[index]), form = found, form_of(found.data)
@@ -40,9 +43,12 @@ def screened(
             fitted.reasons[index] = str(error)
             continue
         n = len(data) if data.weight is None else data.weight.sum()
-        if min(len(data), n) < needed[-1]:
+        is_identified = np.broadcast_to(model.is_identified(plan.orders, data), needed.shape)
+        if not is_identified.all():
+            fitted.reasons[index] = _unidentified(plan.orders[is_identified.argmin()])
+        elif min(len(data), n) < needed[-1]:
             fitted.reasons[index] = _shortage(plan.orders, needed, len(data), n)
-        if min(len(data), n) < needed[0]:
+        if min(len(data), n) < needed[0] or not is_identified[0]:
             fitted.solutions.status[index] = Status.INFEASIBLE.code
             fitted.solutions.n[index] = with_atoms(n, found.findings.atoms)[0]
             continue
@@ -53,11 +59,11 @@ def screened(
 def form_of(data: Data) -> Form:
     """Of screened rows. The count of missing cells is rounded up, so that more data shares it."""
     if data.weight is None:
-        return Form(data.widths)
+        return Form(data.widths, known=data.known)
     most = int(np.isnan(data.values).sum(0).max())
     missing = most and min(2 ** math.ceil(math.log2(most)), data.widths[0] - 1)
     intervals = 0 if data.ends is None else int(data.is_interval.sum(0).max())
-    return Form(data.widths, missing, intervals, has_ties=data.jitter is not None)
+    return Form(data.widths, missing, intervals, has_ties=data.jitter is not None, known=data.known)
 
 
 def stacked(samples: Sequence[Data], capacity: int, placement: Placement) -> Data:
@@ -89,6 +95,14 @@ def stacked(samples: Sequence[Data], capacity: int, placement: Placement) -> Dat
         None if first.truncation is None else each("truncation", None),
         rows("jitter") if form.has_ties else None,
         each("averaged", None) if form.has_ties else None,
+        **{name: rows(name) for name in form.known},
+    )
+
+
+def _unidentified(k: int) -> str:
+    return (
+        f"k = {k} and above are not identifiable: the rows have too few possible outcomes, so "
+        "different mixtures give them the same probabilities. More columns or trials allow more."
     )
 
 

@@ -7,52 +7,92 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxmix import factors
+from jaxmix.families.base import Family, Reading
 from jaxmix.intervals import Intervals, as_ends, inside
-from jaxmix.observations import Columns, Data
+from jaxmix.observations import KNOWN, Columns, Data
 from jaxmix.tables import DataError, as_table
 
 
 def as_dataset(
-    x: Any, covariates: Any = None, concomitants: Any = None, sample_weight: Any = None
+    x: Any,
+    covariates: Any = None,
+    concomitants: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    reading: Reading = Reading(),  # noqa: B008
 ) -> Data:
     ends = None
     if isinstance(x, Intervals):
-        ends, response_names = as_ends(x, "the data")
+        ends, response_names = as_ends(x, "the data", reading.columns)
         response = inside(ends).T
     else:
-        response, response_names = as_table(x, "the data")
-    given = {"covariates": covariates, "concomitants": concomitants, "sample_weight": sample_weight}
-    tables: dict[str, Any] = dict.fromkeys(given, (None, None))
-    for role, value in given.items():
+        response, response_names = factors.as_responses(x, "the data", *reading[:3])
+    tables, names, found = {}, {}, []
+    for role, value in ("covariates", covariates), ("concomitants", concomitants):
         if value is not None:
-            tables[role] = as_table(value, role)
-            if len(tables[role][0]) != len(response):
-                raise DataError(
-                    f"{role} has {len(tables[role][0])} rows, but the data has {len(response)}."
-                )
-    data = Data.of(
-        response,
-        tables["covariates"][0],
-        tables["concomitants"][0],
-        weight=None if sample_weight is None else _frequencies(tables["sample_weight"][0]),
-        ends=ends,
-        names=Columns(response_names, tables["covariates"][1], tables["concomitants"][1]),
-    )
+            tables[role], names[role], own = factors.as_design(value, role)
+            found += own
+    for role, value in ("sample_weight", sample_weight), ("offset", offset), ("trials", trials):
+        if value is not None:
+            is_shared = np.isscalar(value) and role != "sample_weight"
+            tables[role], own_names = as_table(
+                np.full(len(response), value) if is_shared else value, role
+            )
+            names[role] = own_names or ()
+    for role, table in tables.items():
+        if len(table) != len(response):
+            raise DataError(f"{role} has {len(table)} rows, but the data has {len(response)}.")
+    weight = None if sample_weight is None else _frequencies(tables.pop("sample_weight"))
+    names.pop("sample_weight", None)
+    for role in tables.keys() & KNOWN:
+        response, tables[role] = _with_known(response, tables[role], role)
+    columns = Columns(response_names or reading.columns, **names, factors=tuple(found))
+    data = Data.of(response, **tables, weight=weight, ends=ends, names=columns)
     # A result keeps its data, to finish pruned orders, and the caller may reuse these arrays.
     return jax.tree.map(lambda leaf: leaf.copy(order="C"), data)
 
 
-def as_datasets(items: Sequence[Any], *extras: Sequence[Any] | None) -> list[Data | DataError]:
+def as_datasets(
+    items: Sequence[Any], *extras: Sequence[Any] | None, **options: Reading
+) -> list[Data | DataError]:
     """`as_dataset` of each item and its entry of the others. One that is refused becomes why."""
     converted: list[Data | DataError] = []
     for parts in zip(
         items, *([None] * len(items) if e is None else e for e in extras), strict=True
     ):
         try:
-            converted.append(as_dataset(*parts))
+            converted.append(as_dataset(*parts, **options))
         except DataError as error:
             converted.append(error)
     return converted
+
+
+def with_levels(family: Family, items: Sequence[Any]) -> Family:
+    """With those of these data sets, if it has categories and was given no levels."""
+    tables, refusals = [], []
+    for item in items if family.reading.is_open else ():
+        try:
+            tables.append(factors.columns_of(item, "the data", family.reading.columns)[0])
+        except DataError as error:  # It is refused again when it is read.
+            refusals.append(error)
+    if refusals and not tables:
+        raise refusals[0]
+    return family.for_tables(tables) if tables else family
+
+
+def shared_reading(families: Sequence[Family]) -> Reading:
+    """Families that are compared must be fitted to the same numbers."""
+    readings = [family.reading for family in families]
+    columns = {reading.columns for reading in readings} - {None}
+    if len(columns) > 1 or len({reading.levels for reading in readings}) > 1:
+        raise ValueError(
+            "Families that are compared must take the same columns in the same order, and the "
+            "same ones as text."
+        )
+    has_categories = any(reading.has_categories for reading in readings)
+    return Reading(next(iter(columns), None), readings[0].levels, has_categories)
 
 
 def as_collection(datasets: Any) -> tuple[tuple[Hashable, ...] | None, Sequence[Any]]:
@@ -81,3 +121,15 @@ def _frequencies(table: Float[np.ndarray, "n columns"]) -> Float[np.ndarray, " n
             f"sample_weight is {weight[bad[0]]} in row {bad[0]}; it must be finite and at least 0."
         )
     return weight
+
+
+def _with_known(response: factors.Table, table: factors.Table, role: str) -> tuple[Any, Any]:
+    """A response whose offset or trials are missing counts as missing itself."""
+    if table.shape[1] not in (1, response.shape[1]):
+        raise DataError(f"{role} must have one column, or one for each column of the data.")
+    for row, column in np.argwhere(np.isinf(table))[:1]:
+        raise DataError(
+            f"{role} is {table[row, column]} in row {row} (counting from 0), and must be finite. "
+            "Leave the row out."
+        )
+    return np.where(np.isnan(table), np.nan, response), np.nan_to_num(table)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxmix.families.model import Form
 from jaxmix.observations import Widths
 from jaxmix.search.plan import Plan
@@ -15,6 +17,8 @@ class Policy(NamedTuple):
     takes_missing: whether it may be read as missing, or its log-density averaged.
     is_peaked: whether some family overstates even the cells that are narrower than its scale.
     has_floor: whether the estimator has no guard, and needs a floor under its scales.
+    relates_responses: whether a response may not be a linear function of other columns.
+    may_be_constant: the columns that may.
     """
 
     reads_ties: bool
@@ -23,6 +27,8 @@ class Policy(NamedTuple):
     takes_missing: bool
     is_peaked: bool
     has_floor: bool
+    relates_responses: bool = True
+    may_be_constant: tuple[int, ...] = ()
 
     @staticmethod
     def of(plan: Plan, widths: Widths) -> "Policy":
@@ -37,4 +43,6 @@ class Policy(NamedTuple):
             is_likelihood and all(model.is_screened for model in models),
             widths[0] == 1 and any(model.is_peaked for model in models),
             not is_likelihood,
+            any(model.relates_responses for model in models),
+            tuple(np.flatnonzero(np.all([m.may_be_constant for m in models], 0)).tolist()),
         )

@@ -40,7 +40,7 @@ def screen_all(
     samples: dict[int, Screened | DataError] = {}
     by_length = defaultdict(list)
     for index, data in enumerate(datasets):
-        extras = data.weight, data.ends, data.jitter, window
+        extras = data.weight, data.ends, data.jitter, data.offset, data.trials, window
         if all(extra is None for extra in extras) and data.widths == (1, 0, 0) and len(data):
             by_length[len(data)].append(index)
     for indices in by_length.values():
@@ -72,9 +72,10 @@ def screen(dataset: Data, policy: Policy, window: Window) -> Screened:
         if policy.reads_ties:
             data, findings = _read(data, findings, np.flatnonzero(keep), policy, labels)
     data = data if window is None else data.within(window)
-    validity.check_ranges(data.values, labels)
-    data = _merged(data)
-    validity.check_independent(data.values, labels, data.widths)
+    validity.check_ranges(data.values, labels, policy.may_be_constant)
+    data, skipped = _merged(data), 0 if policy.relates_responses else p
+    widths = p - skipped, *data.widths[1:]
+    validity.check_independent(data.values[skipped:], labels[skipped:], widths)
     return Screened(data, findings)
 
 
@@ -107,7 +108,7 @@ def _read(
             data = data.take(~gross)
             tallies = Tally.of_columns(data)
         findings = findings._replace(atoms=atoms, blocks=found, outliers=(*rows[gross].tolist(),))
-    validity.check_ranges(data.values, labels)  # Before they are squared.
+    validity.check_ranges(data.values, labels, policy.may_be_constant)  # Before they are squared.
     data = cells.with_cells(data, tallies, policy)
     step = 0.0 if data.rounding is None else data.rounding.item()
     grid = {"floor": LEAST_STEPS * step} if policy.has_floor else {"rounding": step}
@@ -118,7 +119,7 @@ def _merged(data: Data) -> Data:
     """The distinct rows and their weights, sorted along a direction that ignores the units. Rows
     with more intervals come first.
     """
-    key, told = sort_key(data.values), data.values
+    key = sort_key(told := data.told)
     if data.ends is None:
         order = key.argsort()
     else:

@@ -1,10 +1,12 @@
 """Data that cannot be fitted, and an error that says why."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jaxmix.families import Family
 from jaxmix.observations import Data
 from jaxmix.tables import DataError
 
@@ -17,7 +19,7 @@ def labels_of(data: Data) -> list[str]:
     roles = ("column", "covariate", "concomitant")
     return [
         f"{role} {names[i]!r}" if names else f"{role} {i}"
-        for role, names, width in zip(roles, data.names, data.widths, strict=True)
+        for role, names, width in zip(roles, data.names.of_tables, data.widths, strict=True)
         for i in range(width)
     ]
 
@@ -51,18 +53,32 @@ def check_window(
         )
 
 
+def check_support(data: Data, family: Family) -> None:
+    if not np.any(is_outside := family.is_outside(data)):
+        return
+    for row, column in np.argwhere((is_outside & data.is_usable).T)[:1]:
+        trials = "" if data.trials is None else f" of {data.trials[column, row]:.10g} trials"
+        raise DataError(
+            f"Row {row} (counting from 0) of {labels_of(data)[column]} is "
+            f"{data.x[row, column]:.10g}{trials}, but {family!r} takes "
+            f"{family.support_in_words(column, data.widths[0])}."
+        )
+
+
 def is_in_range(low: Any, high: Any) -> Any:
     return (low > -LARGEST) & (high < LARGEST) & (high > low + 1 / LARGEST)
 
 
-def check_ranges(values: np.ndarray, labels: list[str]) -> None:
+def check_ranges(values: np.ndarray, labels: list[str], may_be_constant: Collection[int]) -> None:
     if values.shape[1] == 1:
         raise DataError("There is only one row to fit, and a component needs at least two.")
-    for label, low, high in zip(
-        labels, np.fmin.reduce(values, 1), np.fmax.reduce(values, 1), strict=True
+    for column, (label, low, high) in enumerate(
+        zip(labels, np.fmin.reduce(values, 1), np.fmax.reduce(values, 1), strict=True)
     ):
         if np.isnan(low):
             raise DataError(f"Every cell of {label} is missing. Leave it out.")
+        if low == high and column in may_be_constant:
+            continue
         if low == high:
             raise DataError(f"The {label} is constant: it is always {low:g}. Leave it out.")
         if not is_in_range(low, high):
@@ -75,7 +91,7 @@ def check_ranges(values: np.ndarray, labels: list[str]) -> None:
 def check_independent(values: np.ndarray, labels: list[str], widths: tuple[int, ...]) -> None:
     """No column may be a linear function of the others that enter the same fit."""
     is_complete = ~np.isnan(values).any(0)
-    if len(values) == 1 or (rows := is_complete.sum()) <= (
+    if len(values) <= 1 or (rows := is_complete.sum()) <= (
         len(values) if is_complete.all() else 5 * len(values)
     ):
         return

@@ -19,17 +19,18 @@ def free_directions(fit: Fit, bounds: Bounds) -> dict[str, Directions]:
     assert mixture is not None
     # With a gate, the weights only record its average.
     names = [name for name in mixture.estimated if name != "weights" or mixture.gate is None]
-    return {
-        name: np.reshape(
-            [
-                np.multiply.outer(across, within)
-                for across in _across(fit, name, bounds)
-                for within in _within(mixture, name, bounds)
-            ],
-            (-1, *mixture.parameters[name].shape),
-        )
-        for name in names
-    }
+    shapes = {name: (-1, *mixture.parameters[name].shape) for name in names}
+    return {name: np.reshape([*_of(fit, mixture, name, bounds)], shapes[name]) for name in names}
+
+
+def _of(fit: Fit, mixture: Mixture, name: str, bounds: Bounds) -> Iterator[np.ndarray]:
+    value = mixture.parameters[name]
+    own = None if name in ("weights", "gate") else fit.family.directions(name, value)
+    return own or (
+        np.multiply.outer(across, within)
+        for across in _across(fit, name, bounds)
+        for within in _within(mixture, name, bounds)
+    )
 
 
 def _across(fit: Fit, name: str, bounds: Bounds) -> Float[np.ndarray, "directions k"]:
@@ -50,14 +51,15 @@ def _within(mixture: Mixture, name: str, bounds: Bounds) -> Iterator[np.ndarray]
     limits = {"loc": bounds.loc, "scale": bounds.scale, "df": bounds.df}
     ends = limits.get(name.removesuffix("_matrix"), (-np.inf, np.inf))
     is_free = np.broadcast_to(np.less(*ends), shape)
-    structure = family.covariance if isinstance(family, Elliptical) and len(shape) == 2 else "full"
+    if name != "scale_matrix":
+        yield from np.eye(is_free.size)[is_free.ravel()].reshape(-1, *shape)
+        return
+    structure = family.covariance if isinstance(family, Elliptical) else "full"
     if structure == "spherical":
         yield from [np.eye(shape[0])] * int(is_free.all())
         return
     for at in np.ndindex(shape):
-        if is_free[at] and (
-            len(at) < 2 or at[0] == at[1] or (at[0] < at[1] and structure == "full")
-        ):
+        if is_free[at] and (at[0] == at[1] or (at[0] < at[1] and structure == "full")):
             direction = np.zeros(shape)
             direction[at] = direction[at[::-1]] = 1
             yield direction

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float
 from scipy import linalg, special
 
-from jaxmix.families import CustomFamily, truncation
+from jaxmix.families import truncation
 from jaxmix.inference import intervals
 from jaxmix.inference.directions import Directions, free_directions
 from jaxmix.inference.replicates import require_level
@@ -75,12 +75,9 @@ class Information(display.Displayed):
         return pd.DataFrame(self._columns())
 
     def _range(self, name: str) -> tuple[Any, Any]:
-        if isinstance(self.mixture.family, CustomFamily) and name != "weights":
-            return self.mixture.family.ranges[name]
         if name == "scale_matrix":
             return np.where(np.eye(self.mixture.p), 0, -np.inf), np.inf
-        limits = {"weights": (0, 1), "scale": (0, np.inf), "df": (0, np.inf)}
-        return limits.get(name, (-np.inf, np.inf))
+        return (0, 1) if name == "weights" else self.mixture.family.range_of(name)
 
     def _columns(self) -> dict[str, Any]:
         return intervals.columns(self.mixture, self.standard_errors, self.intervals)

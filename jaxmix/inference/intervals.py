@@ -4,11 +4,9 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from jaxmix.families.model import Named
 from jaxmix.mixture import Mixture
-from jaxmix.results.display import Sections
+from jaxmix.results.display import Sections, entries
 
 _NUMBERS = "estimate", "standard_error", "lower", "upper"
 
@@ -46,19 +44,8 @@ def sections(mixture: Mixture, table: dict[str, Any], level: float, origin: str)
 
 def _entries(mixture: Mixture, name: str) -> dict[tuple[int, ...], str]:
     """The distinct entries of one component's parameter, and their labels."""
-    shape, names = mixture.parameters[name].shape[1:], mixture.names
-    if not shape:
-        return {(): "weight" if name == "weights" else name}
-    if name in ("coef", "gate"):
-        given = names.covariates if name == "coef" else names.concomitants
-        labels = ["intercept", *(given or map(str, range(shape[0] - 1)))]
-    else:
-        labels = list(names.response or map(str, range(shape[0])))
-    return {
-        at: f"{name}[{', '.join(labels[i] for i in at)}]"
-        for at in np.ndindex(shape)
-        if at[0] <= at[-1]
-    }
+    each = entries(mixture, name, mixture.parameters[name].shape[1:]).items()
+    return {at: label for at, label in each if name != "scale_matrix" or at[0] <= at[1]}
 
 
 def _to_precision(value: float, error: float) -> str:

@@ -25,6 +25,7 @@ _BLOCK_CELLS = 2**20
 
 @dataclasses.dataclass(frozen=True)
 class Matcher:
+    reference: Mixture
     probes: Data
     """Rows of the data."""
     claims: Float[np.ndarray, "probes k"]
@@ -38,7 +39,8 @@ class Matcher:
         chosen = np.concatenate(
             [rng.choice(len(mass), _PROBES_PER_COMPONENT, p=mass / mass.sum()) for mass in masses]
         )
-        return Matcher(Data(rows.values[:, chosen], rows.widths), np.sqrt(posterior[chosen]))
+        probes = Data.of(rows.x, **rows.given).take(chosen)
+        return Matcher(reference, probes, np.sqrt(posterior[chosen]))
 
     def orders(self, mixtures: Mixture) -> Int[np.ndarray, "mixtures k"]:
         """For each of a stack, the counterpart of each reference component, by least total
@@ -63,7 +65,7 @@ class Matcher:
         matched = {name: value[index] for name, value in mixtures.estimated.items()}
         if "gate" in matched:  # It is relative to the first component.
             matched["gate"] -= matched["gate"][:, :1].copy()
-        return matched
+        return self.reference.family.unwrapped(matched, self.reference.components)
 
 
 @functools.partial(jax.jit, static_argnums=3)

@@ -32,14 +32,14 @@ def component_log_probs(
     def of_any_row(row: Array) -> Array:
         return family.log_densities(named, Data(row[:, None], data.widths), p - 1)[:, 0]
 
-    if missing is None:
+    if missing is None and mixture.scale_matrix is not None:
         values = lax.cond(
             any_in_batch(is_missing.any()),
             lambda: lax.map(jax.checkpoint(of_any_row), data.values.T, batch_size=_MISSING_BLOCK).T,
             lambda: family.log_densities(named, data),
         )
     else:
-        values = family.log_densities(named, data, missing, **cells)
+        values = family.log_densities(named, data, missing or 0, **cells)
     return (values if missing == 0 else jnp.where(is_missing.all(0), jnp.nan, values)).T
 
 
@@ -110,8 +110,8 @@ def prior(mixture: MixtureTree, data: Data) -> Float[Array, "n k"]:
 
 
 def mean(mixture: MixtureTree, data: Data) -> Float[Array, "n p"]:
-    means = mixture.family.means(mixture.components, data)
-    return _with_atoms(mixture, (prior(mixture, data)[..., None] * means).sum(1), lambda at: at)
+    expected = mixture.family.mixture_mean(mixture.components, data, prior(mixture, data))
+    return _with_atoms(mixture, expected, lambda at: at)
 
 
 def cdf(mixture: MixtureTree, data: Data) -> Float[Array, " n"]:
@@ -149,10 +149,10 @@ def _smooth_quantile(mixture: MixtureTree, data: Data) -> Float[Array, " n"]:
     """Bisects on a sinh scale, which spans every float at a constant relative precision."""
     level, fixed = data.x[:, 0], lax.stop_gradient(mixture)
     precision = jnp.finfo(level.dtype)
-    origin = lax.stop_gradient(mixture.family.means(fixed.components, data)[:, 0, 0])
+    origin, unit = lax.stop_gradient(mixture.family.yardstick(fixed.components, data))
 
     def at(u: Array) -> Data:
-        return data.with_x((origin + fixed.scale.min() * jnp.sinh(u))[:, None])
+        return data.with_x((origin + unit * jnp.sinh(u))[:, None])
 
     def halve(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         u, width = state
@@ -160,12 +160,16 @@ def _smooth_quantile(mixture: MixtureTree, data: Data) -> Float[Array, " n"]:
 
     first = varying_like(cdf(fixed, data), jnp.zeros_like(level)), jnp.log(precision.max) / 4
     root = at(lax.fori_loop(0, precision.nmant + 12, halve, first)[0])
-    # Zero in value, this Newton step gives the root its implicit derivative.
-    excess = cdf(mixture, root) - level
-    density = jnp.maximum(jnp.exp(log_prob(fixed, root)), precision.tiny)
-    x = root.x[:, 0] - (excess - lax.stop_gradient(excess)) / density
+    x = root.x[:, 0]
+    if not mixture.family.are_discrete(1)[0]:
+        # Zero in value, this Newton step gives the root its implicit derivative.
+        excess = cdf(mixture, root) - level
+        density = jnp.maximum(jnp.exp(log_prob(fixed, root)), precision.tiny)
+        x -= (excess - lax.stop_gradient(excess)) / density
     ends = jnp.select([level == 0, level == 1], [-jnp.inf, jnp.inf], jnp.nan)
-    return jnp.where((level > 0) & (level < 1), x, ends)
+    return mixture.family.nearest(
+        data.with_x(jnp.where((level > 0) & (level < 1), x, ends)[:, None])
+    )
 
 
 def draw(

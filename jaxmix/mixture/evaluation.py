@@ -7,16 +7,18 @@ in blocks of a few fixed sizes, and returned as NumPy.
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmix import factors
+from jaxmix.checks import require_known
 from jaxmix.compat import enable_x64
 from jaxmix.intervals import Intervals, as_ends, inside
 from jaxmix.mixture.pytree import MixtureTree
-from jaxmix.observations import Data, Names
+from jaxmix.observations import KNOWN, Columns, Data, Names
 from jaxmix.tables import DataError, as_table
 from jaxmix.tracing import is_traced, namespace
 
@@ -35,31 +37,46 @@ def in_float64() -> Iterator[None]:
         yield
 
 
-def as_rows(mixture: MixtureTree, x: Any, covariates: Any = None, concomitants: Any = None) -> Data:
+class Given(TypedDict, total=False):
+    """What else is known of each row, as in `jm.select`."""
+
+    covariates: Any
+    concomitants: Any
+    offset: Any
+    trials: Any
+
+
+def as_rows(mixture: MixtureTree, x: Any, **given: Unpack[Given]) -> Data:
     """Check the tables against the mixture. If `x` is None, the responses are zeros."""
-    blocks: list[Any] = []
-    ends = None
-    if isinstance(x, Intervals):
-        ends = _as_ends(x, mixture.p, mixture.names.response)
-        x = inside(ends).T
-    for role, table, width, names in zip(
-        ("the data", "covariates", "concomitants"),
-        (x, covariates, concomitants),
-        mixture.widths,
-        mixture.names,
-        strict=True,
-    ):
-        if table is None and width and role != "the data":
+    require_known(given, Given.__annotations__)
+    tables: dict[str, Any] = {role: table for role, table in given.items() if table is not None}
+    mixture.family.require_takes(tables.keys() & KNOWN)
+    (p, *widths), names, ends = mixture.widths, mixture.names, None
+    needed = dict(zip(("covariates", "concomitants"), widths, strict=True))
+    needed |= {role: p for role in KNOWN if getattr(names, role) is not None}
+    for role, width in needed.items():
+        if width and role not in tables:
             raise DataError(f"This mixture depends on {role}: pass {role}=.")
-        if table is not None and not width:
+        if role in tables and not width:
             raise DataError(f"This mixture has no {role}: leave out {role}=.")
-        blocks.append(None if table is None else _as_block(table, role, width, names))
-    lengths = {len(block) for block in blocks if block is not None}
+    if isinstance(x, Intervals):
+        ends = _as_ends(x, p, names.response)
+        x = inside(ends).T
+    blocks = {} if x is None else {"x": _as_responses(x, mixture)}
+    for role in tables.keys() - KNOWN:
+        read = functools.partial(
+            factors.as_known_design, names=getattr(names, role), known=names.factors
+        )
+        blocks[role] = _as_block(tables[role], role, needed[role], read)
+    lengths = {len(block) for block in blocks.values()}
+    for role in tables.keys() & KNOWN:
+        table = tables[role]
+        width = p if np.shape(table)[1:] == (p,) else 1
+        blocks[role] = _as_block(table, role, width, _numbers(None))
+        lengths |= {len(blocks[role])} if np.ndim(table) else set()
     if len(lengths) > 1:
         raise DataError(f"The tables have different numbers of rows: {sorted(lengths)}.")
-    if x is None:
-        blocks[0] = np.zeros((max(lengths, default=1), mixture.p))
-    return Data.of(*blocks, ends=ends)
+    return Data.of(**{"x": np.zeros((max(lengths, default=1), p))} | blocks, ends=ends)
 
 
 def as_jax(mixture: Tree, data: Data) -> tuple[Tree, Data]:
@@ -88,9 +105,9 @@ def inexact_cells(data: Data) -> dict[str, Any]:
     return {"missing": missing, "intervals": int((low < high).sum(0).max(initial=0))}
 
 
-def at_points(function: Callable[..., Any], mixture: MixtureTree, x: Any, *tables: Any) -> Any:
+def at_points(function: Callable[..., Any], mixture: MixtureTree, x: Any, given: Given) -> Any:
     """`function` of each row of `x`, or of `x` itself if it is a single point."""
-    data = as_rows(mixture, x, *tables)
+    data = as_rows(mixture, x, **given)
     values = rowwise(function, mixture, data, **inexact_cells(data))
     ndim = max(np.ndim(x.low), np.ndim(x.high)) if isinstance(x, Intervals) else np.ndim(x)
     return values[0] if len(data) == 1 and ndim == (data.widths[0] > 1) else values
@@ -110,7 +127,7 @@ def rowwise(function: Callable[..., Any], mixture: MixtureTree, data: Data, **st
             rows[..., : n - start] = field[..., start : start + size]
             return rows
 
-        return Data(data.values, data.widths, ends=data.ends).map_rows(padded)
+        return data.replace(weight=None, names=Columns()).map_rows(padded)
 
     with in_float64():
         mixture = jax.tree.map(lambda leaf: np.asarray(leaf, float), mixture)
@@ -128,16 +145,32 @@ def _as_ends(x: Intervals, p: int, names: Names) -> Any:
     xp, given = namespace([x.low, x.high]), [x.low, x.high]
     if not any(map(np.ndim, given)):
         given[0] = xp.reshape(x.low, 1)
-    given = [_as_block(end, "the data", p, names) if np.ndim(end) else end for end in given]
+    given = [
+        _as_block(end, "the data", p, _numbers(names)) if np.ndim(end) else end for end in given
+    ]
     if not is_traced(given):
         return xp.asarray(as_ends(Intervals(*given), "the data")[0])
     ends = jnp.stack(jnp.broadcast_arrays(*given)).mT
     return jnp.where(jnp.isinf(ends).all(0), jnp.nan, ends)
 
 
-def _as_block(table: Any, role: str, width: int, names: Names) -> Any:
+def _as_responses(x: Any, mixture: MixtureTree) -> Any:
+    columns, levels, has_categories, _ = mixture.family.reading
+    wanted = mixture.names.response or columns
+
+    def read(x: Any, role: str) -> Any:
+        return factors.as_responses(x, role, wanted, levels, has_categories)[0]
+
+    return _as_block(x, "the data", mixture.p, read)
+
+
+def _numbers(names: Names) -> Callable[[Any, str], Any]:
+    return lambda table, role: as_table(table, role, names)[0]
+
+
+def _as_block(table: Any, role: str, width: int, read: Callable[[Any, str], Any]) -> Any:
     if not isinstance(table, jax.Array):
-        table = as_table(np.reshape(table, 1) if np.ndim(table) == 0 else table, role, names)[0]
+        table = read(np.reshape(table, 1) if np.ndim(table) == 0 else table, role)
         if table.shape == (width, 1) and width > 1:
             table = table.T
     elif table.ndim < 2:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,9 @@ from jaxmix.families import Family, Gaussian
 from jaxmix.intervals import Intervals
 from jaxmix.mixture import densities
 from jaxmix.mixture.atoms import Atom, checked
-from jaxmix.mixture.evaluation import as_jax, as_rows, at_points, in_float64, rowwise
+from jaxmix.mixture.evaluation import Given, as_jax, as_rows, at_points, in_float64, rowwise
 from jaxmix.mixture.pytree import MixtureTree, checked_mixing
-from jaxmix.observations import Columns, Data
+from jaxmix.observations import KNOWN, Columns, Data
 from jaxmix.seeds import Seed, as_key
 from jaxmix.tracing import is_traced
 
@@ -29,7 +29,7 @@ class Mixture(MixtureTree):
     `scale_matrix`, `covariance`, or `scale` for independent columns. Regressions take `coef`
     (k, 1 + covariates), intercept first, and `scale`. `gate` (k, 1 + concomitants) makes the
     weights a softmax; `weights` then only records their average. What does not apply is None.
-    A `CustomFamily` takes its own parameters, by name.
+    Every other family takes its own parameters by name, such as `rate` for `Poisson()`.
 
     `atoms` are point masses, such as `[Atom(0, 0.4)]`. Each weight is a share of all the rows, and
     `weights`, which still sum to 1, divide the rest. Atoms are not counted in k, and have the
@@ -62,6 +62,7 @@ class Mixture(MixtureTree):
         xp = jnp if is_traced((given, atoms)) else np
         given = {name: _numbers(name, v, xp) for name, v in given.items() if v is not None}
         mixing = checked_mixing(given.pop("weights"), given.pop("gate", None))
+        family = family.for_parameters(given)
         named = mixing | family.stored_form(given, len(mixing["weights"]))
         points = checked(_as_atoms(atoms, xp), family.widths_of(named)[0])
         self._store(family, named | {"atoms": points}, names)
@@ -77,68 +78,69 @@ class Mixture(MixtureTree):
         """Each component's covariance matrix, or its variance if it is univariate."""
         return self.family.covariances(self.components)
 
-    def log_prob(self, x: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
+    def log_prob(self, x: Any, **given: Unpack[Given]) -> Any:
         """The log-density of each row's observed cells; NaN if it has none. At an atom, and for
         `Intervals`, it is the log of a probability.
         """
-        return at_points(densities.log_prob, self, x, covariates, concomitants)
+        return at_points(densities.log_prob, self, x, given)
 
-    def component_log_probs(
-        self, x: Any, *, covariates: Any = None, concomitants: Any = None
-    ) -> Any:
+    def component_log_probs(self, x: Any, **given: Unpack[Given]) -> Any:
         """Each component's own log-density, without its weight, as (rows, k)."""
-        return at_points(densities.component_log_probs, self, x, covariates, concomitants)
+        return at_points(densities.component_log_probs, self, x, given)
 
-    def predict_proba(self, x: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
+    def predict_proba(self, x: Any, **given: Unpack[Given]) -> Any:
         """The posterior probability of each component and then each atom, as (rows, labels)."""
-        return at_points(densities.posterior, self, x, covariates, concomitants)
+        return at_points(densities.posterior, self, x, given)
 
-    def predict(self, x: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
+    def predict(self, x: Any, **given: Unpack[Given]) -> Any:
         """Each row's most probable component or atom, from 0; −1 if nothing is observed."""
-        return at_points(densities.label, self, x, covariates, concomitants)
+        return at_points(densities.label, self, x, given)
 
-    def cdf(self, x: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
+    def cdf(self, x: Any, **given: Unpack[Given]) -> Any:
         self._require_numbers("cdf", x)
-        return at_points(densities.cdf, self, x, covariates, concomitants)
+        return at_points(densities.cdf, self, x, given)
 
-    def quantile(self, level: Any, *, covariates: Any = None, concomitants: Any = None) -> Any:
+    def quantile(self, level: Any, **given: Unpack[Given]) -> Any:
         self._require_numbers("quantile", level)
-        return at_points(densities.quantile, self, level, covariates, concomitants)
+        return at_points(densities.quantile, self, level, given)
 
-    def mean(self, *, covariates: Any = None, concomitants: Any = None) -> Any:
+    def mean(self, **given: Unpack[Given]) -> Any:
         """The mean, or its value for each row of covariates and concomitants."""
-        means = rowwise(densities.mean, self, as_rows(self, None, covariates, concomitants))
+        means = rowwise(densities.mean, self, as_rows(self, None, **given))
         means = means[:, 0] if self.p == 1 else means
-        return means[0] if covariates is None and concomitants is None else means
+        return means if _has_rows(given) else means[0]
 
     def sample(
         self,
         n: int | None = None,
         *,
         seed: Seed,
-        covariates: Any = None,
-        concomitants: Any = None,
         return_labels: bool = False,
+        **given: Unpack[Given],
     ) -> Any:
         """`n` draws, or one for each row of the covariates; with their labels, on request."""
-        rows = as_rows(self, None, covariates, concomitants)
-        if covariates is not None or concomitants is not None:
+        rows = as_rows(self, None, **given)
+        if _has_rows(given):
             if n not in (None, len(rows)):
                 raise ValueError(f"n is {n}, but there are {len(rows)} rows to draw for.")
             n = len(rows)
         if n is None or n < 0:
             raise ValueError(f"Give the number of draws, as in sample(1000, seed=0); n is {n}.")
-        given = self, rows.given, seed
-        if is_traced(given):
-            draws, labels = _draw(*given[:2], as_key(seed), int(n))
+        if is_traced((self, rows.given, seed)):
+            draws, labels = _draw(self, rows.given, as_key(seed), int(n))
         else:
             with in_float64():
-                draws, labels = map(np.array, _draw(*given[:2], as_key(seed), int(n)))
+                draws, labels = map(np.array, _draw(self, rows.given, as_key(seed), int(n)))
         return (draws, labels) if return_labels else draws
 
     def marginal(self, columns: int | str | Sequence[int | str]) -> "Mixture":
         """The mixture of the given columns, by name or position."""
         keep = self._positions([columns] if isinstance(columns, int | str) else columns)
+        if self.scale_matrix is None:
+            family, named = self.family.marginal(self.components, keep)
+            atoms = [Atom(value[keep], weight) for value, weight in self.atoms]
+            names = self._names_of(keep)._replace(**dict.fromkeys({*KNOWN} - family.takes))  # type: ignore[arg-type]
+            return Mixture(family, self.weights, **named, gate=self.gate, atoms=atoms, names=names)
         matrix = self.scale_matrix[:, keep][:, :, keep]
         return self._on_columns(keep, self.weights, self.loc[:, keep], matrix, self.atoms)
 
@@ -175,9 +177,9 @@ class Mixture(MixtureTree):
             raise ValueError(f"{method} needs one column: use .marginal(column).{method}(...).")
 
     def _positions(self, columns: Sequence[int | str]) -> np.ndarray:
-        if self.scale_matrix is None:
+        if self.p == 1:
             raise ValueError("This mixture has only one column.")
-        names = self.names.response or ()
+        names = self.names.response or self.family.reading.columns or ()
         known: dict[int | str, int] = {i: i for i in range(self.p)}
         known |= {name: i for i, name in enumerate(names)}
         positions = [known.get(column) for column in columns]
@@ -189,7 +191,6 @@ class Mixture(MixtureTree):
         self, keep: np.ndarray, weights: Any, loc: Any, matrix: Any, atoms: Sequence[Atom]
     ) -> "Mixture":
         """Every atom stays, even with no weight or on top of another, so that labels do too."""
-        names = self.names.response and tuple(self.names.response[i] for i in keep)
         return Mixture(
             self.family,
             weights,
@@ -198,8 +199,17 @@ class Mixture(MixtureTree):
             df=self.df,
             gate=self.gate,
             atoms=[Atom(value[keep], weight) for value, weight in atoms],
-            names=self.names._replace(response=names),
+            names=self._names_of(keep),
         )
+
+    def _names_of(self, keep: np.ndarray) -> Columns:
+        names = self.names.response
+        return self.names._replace(response=names and tuple(names[i] for i in keep))
+
+
+def _has_rows(given: Given) -> bool:
+    """One offset or number of trials serves any number of rows."""
+    return any(v is not None and (role not in KNOWN or np.ndim(v)) for role, v in given.items())  # type: ignore[arg-type]
 
 
 def _numbers(name: str, value: Any, xp: Any) -> Any:

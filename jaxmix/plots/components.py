@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from scipy import special
 
-from jaxmix.families import Elliptical
+from jaxmix.families import Columnwise, Elliptical
 from jaxmix.mixture import Mixture
 from jaxmix.mixture.atoms import Atom, remainder
 from jaxmix.plots import style
+from jaxmix.plots.columns import curves, frequencies
 from jaxmix.plots.histograms import histogram
 from jaxmix.plots.margins import Margin
 from jaxmix.plots.scene import Model, Scene
@@ -32,13 +33,29 @@ def density(
 ) -> Axes:
     """The mixture's density and its weighted components, over a histogram of one column.
 
-    An atom is a stem, whose share of the axes' height is its weight.
+    Counts and categories get bars. An atom is a stem, whose share of the axes' height is its
+    weight.
     """
     scene = Scene.of(model, x, **given)
     mixture, column = scene.mixture, scene.position(column)
-    if scene.rows.covariates is not None:
+    is_columnwise = isinstance(mixture.family, Columnwise)
+    if scene.rows.covariates is not None and not is_columnwise:
         raise ValueError("A regression has no one density; use plots.regression.")
     ax = style.axes_or_new(ax)
+    (frequencies if is_columnwise else _densities)(scene, column, bins, ax)
+    for atom, looks in _atoms(mixture):
+        # A probability has no height as a density, so the whole axis stands for 1.
+        place = np.ravel(atom.value)[column]
+        ax.axvline(place, ymax=atom.weight, marker="D", markevery=[1], linewidth=2, **looks)
+    _mark_truncation(ax.axvline, scene, column)
+    if scene.mixture.p == 1:
+        style.legend(ax)
+    what = "probability" if mixture.family.are_discrete(mixture.p)[column] else "density"
+    return style.label(ax, scene.names()[column], what, scene.title)
+
+
+def _densities(scene: Scene, column: int, bins: Any, ax: Axes) -> None:
+    mixture = scene.mixture
     if mixture.widths[2]:  # Over all the rows, the weights are at their average.
         parameters = {name: value for name, value in mixture.parameters.items() if name != "gate"}
         mixture = Mixture(mixture.family, **parameters)
@@ -58,16 +75,8 @@ def density(
         heights = remainder(mixture.atoms) * margin.densities(grid)
         for j, height in enumerate(heights.T):
             ax.fill_between(grid, height, color=style.colour(j), alpha=0.35, linewidth=0)
-            ax.plot(grid, height, color=style.colour(j), label=_name(mixture, j))
+            ax.plot(grid, height, color=style.colour(j), label=style.name(mixture, j))
         ax.plot(grid, np.nansum(heights, 1), color=style.INK, linewidth=1, label="mixture")
-    for atom, looks in _atoms(mixture):
-        # A probability has no height as a density, so the whole axis stands for 1.
-        place = np.ravel(atom.value)[column]
-        ax.axvline(place, ymax=atom.weight, marker="D", markevery=[1], linewidth=2, **looks)
-    _mark_truncation(ax.axvline, scene, column)
-    if scene.mixture.p == 1:
-        style.legend(ax)
-    return style.label(ax, scene.names()[column], "density", scene.title)
 
 
 def ellipses(
@@ -99,7 +108,7 @@ def ellipses(
             else:
                 square = 2 * special.fdtri(2, plane.df[j], level)
             outline = plane.loc[j][:, None] + math.sqrt(square) * root @ circle
-            ax.plot(*outline, color=style.colour(j), label=_name(mixture, j))
+            ax.plot(*outline, color=style.colour(j), label=style.name(mixture, j))
     for atom, looks in _atoms(mixture):
         across, up = atom.value[pair]
         ax.scatter(across, up, 30 + 300 * atom.weight, marker="D", **looks)
@@ -151,36 +160,43 @@ def regression(
     """Each component's line against one covariate, with a band of ± 2 scales.
 
     Other covariates are held at their means, and each point is moved there along its own line.
+    A generalised linear model has its mean's curve, and a family of your own only its points.
     """
     scene = Scene.of(model, x, **given)
     mixture, points = scene.mixture, scene.points
-    if mixture.coef is None:
+    if not mixture.widths[1]:
         raise ValueError("This mixture has no covariates; use plots.density or plots.ellipses.")
     shown, names = scene.position(covariate, "covariates"), scene.names("covariates")
     ax = style.axes_or_new(ax)
-    covariates, slopes = np.asarray(points.rows.covariates), mixture.coef[:, 1:]
-    is_held = np.arange(len(names)) != shown
-    means = np.average(covariates, 0, points.weight) * is_held
-    shift = (slopes[points.labels] * (covariates * is_held - means)).sum(1)
-    _scatter(ax, points, covariates[:, shown], points.rows.x[:, 0] - shift, [0])
-    ends = np.array([covariates[:, shown].min(), covariates[:, shown].max()])
+    across = np.asarray(points.rows.covariates)[:, shown]
+    draw = _lines if isinstance(mixture.family, Elliptical) else curves
+    has_means = isinstance(mixture.family, Elliptical | Columnwise)
+    up = draw(scene, shown, ax) if has_means else points.rows.x[:, 0]
+    ax.ignore_existing_data_limits = True  # A steep line must not squeeze the points.
+    _scatter(ax, points, across, up, [0])
     for atom, looks in _atoms(mixture):
-        ax.plot(ends, [atom.value] * 2, linestyle=":", linewidth=2, **looks)
+        ax.plot([across.min(), across.max()], [atom.value] * 2, linestyle=":", linewidth=2, **looks)
     _mark_truncation(ax.axhline, scene, 0)
-    limits = ax.get_ylim()
+    if has_means:
+        style.legend(ax)
+    label = scene.names()[0] + " per trial" * (points.rows.trials is not None)
+    label += ", other covariates at their means" * (len(names) > 1 and has_means)
+    return style.label(ax, names[shown], label, scene.title)
+
+
+def _lines(scene: Scene, shown: int, ax: Axes) -> np.ndarray:
+    """Draws them, and returns the points' responses with the other covariates at their means."""
+    mixture, points = scene.mixture, scene.points
+    covariates, slopes = np.asarray(points.rows.covariates), mixture.coef[:, 1:]
+    is_held = np.arange(slopes.shape[1]) != shown
+    means = np.average(covariates, 0, points.weight) * is_held
+    ends = np.array([covariates[:, shown].min(), covariates[:, shown].max()])
     for j, scale in enumerate(mixture.scale):
         line = mixture.coef[j, 0] + slopes[j] @ means + slopes[j, shown] * ends
         band = line - 2 * scale, line + 2 * scale
         ax.fill_between(ends, *band, color=style.colour(j), alpha=0.15, linewidth=0)
-        ax.plot(ends, line, color=style.colour(j), label=_name(mixture, j))
-    ax.set_ylim(limits)
-    style.legend(ax)
-    held = ", other covariates at their means" * (len(names) > 1)
-    return style.label(ax, names[shown], scene.names()[0] + held, scene.title)
-
-
-def _name(mixture: Mixture, component: int) -> str:
-    return f"{component} ({remainder(mixture.atoms) * mixture.weights[component]:.0%})"
+        ax.plot(ends, line, color=style.colour(j), label=style.name(mixture, j))
+    return points.rows.x[:, 0] - (slopes[points.labels] * (covariates * is_held - means)).sum(1)
 
 
 def _atoms(mixture: Mixture) -> Iterator[tuple[Atom, dict[str, Any]]]:

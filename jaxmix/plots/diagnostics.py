@@ -7,7 +7,7 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from scipy import special
 
-from jaxmix.families import Elliptical
+from jaxmix.families import Columnwise, Elliptical
 from jaxmix.plots import style
 from jaxmix.plots.margins import Margin
 from jaxmix.plots.scene import Model, Scene
@@ -21,15 +21,22 @@ def qq(model: Model | Scene, x: Any = None, *, ax: Axes | None = None, **given: 
 
     With several columns, it is the quantile of a complete row's distance from a component. Where
     cells are intervals or rows are truncated, distances have no known law, and it is that of each
-    cell in its own column. An interval takes a random quantile among those that it covers. The
-    rows on atoms fit by construction, and are left out.
+    cell in its own column, as it is for independent columns. An interval or a count takes a random
+    quantile among those that it covers. The rows on atoms fit by construction, and are left out.
     """
     scene = Scene.of(model, x, **given).points
-    if not isinstance(scene.mixture.family, Elliptical):
-        raise ValueError("qq needs a built-in family's distribution function; use plots.density.")
+    if not has_qq(scene):
+        raise ValueError(
+            "qq needs a built-in family's distribution function, and no categories; use "
+            "plots.density."
+        )
     ax = style.axes_or_new(ax)
     by_cell = scene.mixture.p == 1 or scene.rows.ends is not None or scene.truncation is not None
-    levels, weight = _cell_levels(scene) if by_cell else _distance_levels(scene)
+    if isinstance(scene.mixture.family, Columnwise):
+        each = (_cell_levels(scene.of_column(column)) for column in range(scene.mixture.p))
+        by_cell, (levels, weight) = True, map(np.concatenate, zip(*each, strict=True))
+    else:
+        levels, weight = _cell_levels(scene) if by_cell else _distance_levels(scene)
     order = levels.argsort()
     levels, weight = levels[order].clip(1e-15, 1 - 1e-15), weight[order]
     expected = (weight.cumsum() - weight / 2) / weight.sum()
@@ -40,6 +47,11 @@ def qq(model: Model | Scene, x: Any = None, *, ax: Axes | None = None, **given: 
     return style.label(ax, "expected normal score", "observed normal score", title)
 
 
+def has_qq(scene: Scene) -> bool:
+    family = scene.mixture.family
+    return isinstance(family, Elliptical | Columnwise) and not family.reading.has_categories
+
+
 def _cell_levels(scene: Scene) -> tuple[Float[np.ndarray, " m"], Float[np.ndarray, " m"]]:
     """Randomised quantile residuals, which are uniform under the model."""
     rows, levels = scene.rows, []
@@ -47,7 +59,8 @@ def _cell_levels(scene: Scene) -> tuple[Float[np.ndarray, " m"], Float[np.ndarra
     for column, (low, high) in enumerate(ends_of(rows).swapaxes(0, 1)):
         margin = Margin.of(scene.mixture, column, scene.truncation)
         first, last = (
-            margin.cdf(np.where(np.isnan(end), 0, end), **rows.given) for end in (low, high)
+            function(np.where(np.isnan(end), 0, end), **rows.given)
+            for function, end in ((margin.below, low), (margin.cdf, high))
         )
         levels.append(np.where(np.isnan(low), np.nan, first + uniform[column] * (last - first)))
     is_seen = ~np.isnan(levels)

@@ -7,8 +7,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxmix.families import Elliptical
-from jaxmix.plots import components, diagnostics, orders
+from jaxmix.families import Columnwise
+from jaxmix.plots import columns, components, diagnostics, orders
 from jaxmix.plots.scene import Model, Scene
 from jaxmix.results import Selection, Selections
 
@@ -32,21 +32,25 @@ def overview(
 
     scene = Scene.of(result, x, **given)
     p, covariates, _ = scene.mixture.widths
+    family = scene.mixture.family
+    has_profiles = p > 1 and isinstance(family, Columnwise) and any(family.are_discrete(p))
     panels: list[Callable[..., Axes]] = []
     if isinstance(result, Selection):
         panels.append(functools.partial(orders.criterion, result))
     if covariates:
         shown = range(min(covariates, _MOST_COVARIATES))
         panels += [functools.partial(components.regression, scene, covariate=i) for i in shown]
+    elif has_profiles:
+        panels.append(functools.partial(columns.profiles, scene))
     elif p <= 2:
         panels.append(
             functools.partial(components.ellipses if p == 2 else components.density, scene)
         )
-    if isinstance(scene.mixture.family, Elliptical):
+    if diagnostics.has_qq(scene):
         panels.append(functools.partial(diagnostics.qq, scene))
 
-    if p <= 2:
-        figure = _sized(figure, len(panels), 0.9)
+    if p <= 2 or has_profiles:
+        figure = _sized(figure, len(panels) + has_profiles, 0.9 + has_profiles / 4)
         places = [figure.add_subplot(1, len(panels), i + 1) for i in range(len(panels))]
     else:
         figure = _sized(figure, 3.2, 2)

@@ -35,7 +35,7 @@ def histogram(ax: Axes, scene: Scene, column: int, bins: Any, margin: Margin | N
     heights = np.histogram(low[is_exact], edges, weights=weight[is_exact])[0] / np.diff(edges)
     ax.bar(edges[:-1], heights, color=style.DATA, **layout)
     if margin is not None and is_interval.any():
-        first, last = margin.cdf(low[is_interval]), margin.cdf(high[is_interval])
+        first, last = margin.below(low[is_interval]), margin.cdf(high[is_interval])
         width = np.maximum(last - first, np.finfo(float).eps)
         below = [weight[is_interval] @ ((u - first) / width).clip(0, 1) for u in margin.cdf(edges)]
         layout |= {"facecolor": "none", "edgecolor": style.DATA, "hatch": "///"}

@@ -35,25 +35,35 @@ class Margin:
     def cdf(self, at: Values, **given: Any) -> Values:
         if self.box is None:
             return self.mixture.cdf(at, **given)
-        top = np.full(len(at) if given else 1, self.ends[1])
-        return self._mass(at.clip(*self.ends), **given) / self._mass(top, **given)
+        mass = self._mass(at.clip(*self.ends), **given) * (at >= self.ends[0])
+        return mass / self.seen(len(at) if given else 1, **given)
+
+    def below(self, at: Values, **given: Any) -> Values:
+        """`cdf`, less any chance of the value itself."""
+        return self.cdf(self._before(at), **given)
+
+    def seen(self, n: int, **given: Any) -> Values:
+        """The chance that each of n rows is not truncated."""
+        return np.ones(n) if self.box is None else self._mass(np.full(n, self.ends[1]), **given)
 
     def densities(self, at: Values) -> Float[np.ndarray, "n k"]:
         """Those of the components, with their weights, within `ends`."""
         x = at[:, None] if self.mixture.p == 1 else self._boxes(at, at)
         total = np.exp(self.mixture.log_prob(x))
-        seen = 1 if self.box is None else self._mass(np.array(self.ends[1:]))
-        return (total / seen)[:, None] * self.mixture.predict_proba(x)
+        return (total / self.seen(1))[:, None] * self.mixture.predict_proba(x)
 
     def _mass(self, high: Values, **given: Any) -> Values:
         """The chance of a row within the box, and no higher than this in the column."""
         low = np.full_like(high, self.ends[0])
         if self.mixture.p == 1:
-            return self.mixture.cdf(high, **given) - self.mixture.cdf(low, **given)
+            return self.mixture.cdf(high, **given) - self.mixture.cdf(self._before(low), **given)
         is_empty = high <= low
         boxes = self._boxes(low, np.where(is_empty, self.ends[1], high))
         # A box that is open on every side has no observed cell, and so the density NaN.
         return np.nan_to_num(np.exp(self.mixture.log_prob(boxes, **given)), nan=1) * ~is_empty
+
+    def _before(self, at: Values) -> Values:
+        return np.ceil(at) - 1 if self.mixture.family.are_discrete(self.mixture.p)[0] else at
 
     def _boxes(self, low: Values, high: Values) -> Intervals:
         assert self.box is not None

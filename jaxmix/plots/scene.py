@@ -11,13 +11,14 @@ from jaxtyping import Float, Int
 from jaxmix.host.screening import described
 from jaxmix.mixture import Mixture
 from jaxmix.mixture.evaluation import as_rows
-from jaxmix.observations import Data, Truncation
+from jaxmix.observations import KNOWN, Data, Truncation
 from jaxmix.results import Fit, Selection
 from jaxmix.results.rows import reread, responses
 
 Model = Fit | Selection | Mixture
 
 _MOST_POINTS = 5_000
+_LONGEST_NAME = 60
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,19 +81,33 @@ class Scene:
 
     @property
     def title(self) -> str:
-        title = f"{self.mixture.family!r}, k = {self.mixture.k}"
+        family = repr(self.mixture.family)
+        family = family if len(family) <= _LONGEST_NAME else type(self.mixture.family).__name__
+        title = f"{family}, k = {self.mixture.k}"
         if atoms := len(self.mixture.atoms):
             title += f" and {atoms} atom{'s' * (atoms > 1)}"
         if self.n_outliers:
             title += f"; {self.n_outliers} outlier{'s' * (self.n_outliers > 1)} set aside"
         return title + "; truncated" * bool(self.truncation)
 
+    def of_column(self, column: int) -> "Scene":
+        """The rows that have this cell, under a family whose columns are independent."""
+        if self.mixture.p == 1:
+            return self
+        mixture, rows = self.mixture.marginal(column), self.rows.columns(slice(column, column + 1))
+        rows = rows.replace(**dict.fromkeys({*KNOWN} - mixture.family.takes))
+        return Scene(mixture, rows.take(rows.is_usable))
+
     def names(self, role: str = "response") -> list[str]:
         """What to call each column on an axis."""
         p, covariates, _ = self.mixture.widths
         width, letter = (covariates, "x") if role == "covariates" else (p, "xy"[covariates > 0])
         unnamed = [f"{letter}[{i}]" for i in range(width)] if width > 1 else [letter]
-        return list(getattr(self.mixture.names, role) or unnamed)
+        return list(
+            getattr(self.mixture.names, role)
+            or (role == "response" and self.mixture.family.reading.columns)
+            or unnamed
+        )
 
     def position(self, column: int | str, role: str = "response") -> int:
         names = self.names(role)

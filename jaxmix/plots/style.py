@@ -4,6 +4,9 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from jaxmix.mixture import Mixture
+from jaxmix.mixture.atoms import remainder
+
 DATA, INK = "0.82", "0.15"
 
 
@@ -17,6 +20,10 @@ def axes_or_new(ax: Axes | None) -> Axes:
 
 def colour(component: int) -> str:
     return f"C{component}"
+
+
+def name(mixture: Mixture, component: int) -> str:
+    return f"{component} ({remainder(mixture.atoms) * mixture.weights[component]:.0%})"
 
 
 def label(ax: Axes, x: str, y: str, title: str = "") -> Axes:

@@ -158,22 +158,32 @@ def orders(selection: "Selection") -> dict[str, list[Any]]:
 
 def components(mixture: "Mixture") -> dict[str, Any]:
     """A row for each component. Of a scale matrix, it has the roots of the diagonal."""
-    names = mixture.names
     table: dict[str, Any] = {"component": np.arange(mixture.k)}
     for name, value in mixture.components.items():
-        value, labels = np.asarray(value), names.response
+        value = np.asarray(value)
         if name == "scale_matrix":
             name, value = "scale", np.sqrt(np.diagonal(value, axis1=1, axis2=2))
-        if name in ("coef", "gate"):
-            given = names.covariates if name == "coef" else names.concomitants
-            labels = ("intercept", *(given or map(str, range(value.shape[1] - 1))))
-        if value.ndim == 1:
-            table["weight" if name == "weights" else name] = value
-        else:
-            columns = value.reshape(len(value), -1).T
-            labels = labels if labels and len(labels) == len(columns) else None
-            table |= {f"{name}[{labels[i] if labels else i}]": c for i, c in enumerate(columns)}
+        each = entries(mixture, name, value.shape[1:]).items()
+        table |= {label: value[:, *at] for at, label in each}
     return table
+
+
+def entries(mixture: "Mixture", name: str, shape: tuple[int, ...]) -> dict[tuple[int, ...], str]:
+    """A label for each entry of one component's parameter, padding aside."""
+    if not shape:
+        return {(): "weight" if name == "weights" else name}
+    names, places = mixture.names, list(np.ndindex(shape))
+    labels: Sequence[str | None] | None
+    if name in ("coef", "gate"):
+        given = names.covariates if name == "coef" else names.concomitants
+        labels = ("intercept", *(given or map(str, range(shape[0] - 1))))
+    elif not (labels := mixture.family.entries(name, names.response, mixture.p)):
+        axes = [
+            names.response if names.response and n == mixture.p > 1 else range(n) for n in shape
+        ]
+        labels = [", ".join(map(str, each)) for each in itertools.product(*axes)]
+    each = zip(places, labels, strict=True)
+    return {at: f"{name}[{label}]" for at, label in each if label is not None}
 
 
 def _first(many: Any, most: int, key: str) -> Sections:

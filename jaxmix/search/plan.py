@@ -102,6 +102,7 @@ class Plan:
         model = self.model_of(Form(widths))
         if (widths[2] or self.truncation) and self.bounds.min_weight:
             raise ValueError("With concomitants or truncation, weights cannot have a min_weight.")
+        _require_comparable(self.rivals, widths[0])
         if (init := self.init) is not None:
             if init.widths not in (widths, (*widths[:2], 0)):
                 raise ValueError(
@@ -119,6 +120,7 @@ class Plan:
         form = form._replace(
             truncated=0 if window is None else int(np.isfinite(window).any(0).sum())
         )
+        self.family.require_takes(form.known)
         if form.needs_cdf and not self.estimator.objective.is_likelihood:
             raise DataError(
                 f"{type(self.estimator).__name__} takes no intervals or truncation. Use jm.EM()."
@@ -195,6 +197,17 @@ class Plan:
     @functools.cached_property
     def _words(self) -> Any:
         return as_words(self.seed)
+
+
+def _require_comparable(families: tuple[Family, ...], p: int) -> None:
+    """A density changes with the units, and a probability does not."""
+    for kinds in zip(*(family.are_discrete(p) for family in families), strict=True):
+        if True in kinds and False in kinds:
+            raise ValueError(
+                f"{families[kinds.index(True)]!r} gives a column probabilities, and "
+                f"{families[kinds.index(False)]!r} gives it densities, so their likelihoods cannot "
+                "be compared. Select among the families of each kind apart."
+            )
 
 
 def _truncation(given: Any) -> Truncation | None:

@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 
 from jaxmix.checks import require_choice
-from jaxmix.families import Family
+from jaxmix.families import Family, Independent
 from jaxmix.host.findings import Block
 from jaxmix.mixture import Mixture
-from jaxmix.observations import Columns, Truncation
+from jaxmix.observations import Columns, Factor, Truncation
 from jaxmix.results import Atom, Fit, Fits, Selection, Selections
 from jaxmix.results.table import FitTable
 from jaxmix.storage import layout, migration
@@ -66,7 +66,10 @@ def document(written: Record) -> Saved:
 def built(record: Record, kinds: Mapping[str, Kind]) -> Any:
     require_choice("name", record.get("name"), kinds)
     kind = kinds[record["name"]]
-    return kind.build(**{key: record[key] for key in kind.settings})
+    settings = {key: record[key] for key in kind.settings}
+    if kind.build is Independent:
+        settings["columns"] = {name: built(dict(own), kinds) for name, own in settings["columns"]}
+    return kind.build(**settings)
 
 
 def _by_order(family: Family, orders: list[int], records: list[Record]) -> dict[int, Fit]:
@@ -90,17 +93,29 @@ def _size(rows: Rows) -> int:
 
 
 def mixture(family: Family, record: Record) -> Mixture:
-    given = {name: np.array(record[name], float) for name in record.keys() - {"names", "atoms"}}
+    written = {name: record[name] for name in record.keys() - {"names", "atoms", "others"}}
+    given = {name: np.array(v, float) for name, v in (record.get("others", {}) | written).items()}
     # The constructor would spread a few numbers into matrices, which may be vast.
     shape = np.shape(given.get("loc", ()))
     if len(shape) == 2 and np.shape(given.get("scale_matrix", ())) != (*shape, shape[1]):
         raise ValueError("loc does not match scale_matrix")
     names = [record["names"][role] for role in ROLES]
-    columns = Columns(*(None if each is None else tuple(each) for each in names))
+    columns = _columns(record["names"])
     found = Mixture(family, **given, atoms=[*map(_atom, record.get("atoms", ()))], names=columns)
     if any(each and len(each) != width for each, width in zip(names, found.widths, strict=True)):
         raise ValueError("the column names do not match the parameters")
     return found
+
+
+def _columns(record: Record) -> Columns:
+    known = [
+        Factor(**each | {"levels": tuple(each["levels"])}) for each in record.get("factors", ())
+    ]
+    for role, _, position, levels, _ in known:
+        if position + len(levels) - 1 > len(record[role] or ()) or len(set(levels)) < len(levels):
+            raise ValueError("a factor's levels do not match the column names")
+    names = {role: tuple(each) for role, each in record.items() if each is not None}
+    return Columns(**names | {"factors": tuple(known)})
 
 
 def _fit(family: Family, record: Record) -> Fit:

@@ -80,15 +80,26 @@ def described(value: Any, kinds: Mapping[str, Kind]) -> Record | None:
     """None if it is, or includes, a user's code."""
     for name, kind in kinds.items():
         if type(value) is kind.build:
-            settings = {key: np.asarray(getattr(value, key)).tolist() for key in kind.settings}
+            settings = {key: _setting(getattr(value, key)) for key in kind.settings}
             return None if any(map(callable, settings.values())) else {"name": name} | settings
     return None
 
 
+def _setting(value: Any) -> Any:
+    if isinstance(value, Family):
+        return _family(value)
+    return [*map(_setting, value)] if isinstance(value, tuple) else np.asarray(value).tolist()
+
+
 def _mixture(mixture: Mixture) -> Record:
     parameters = {name: np.asarray(value).tolist() for name, value in mixture.components.items()}
+    if mixture.others:
+        parameters["others"] = {name: parameters.pop(name) for name in mixture.others}
     parameters |= {"atoms": _atoms(mixture.atoms)} if mixture.atoms else {}
-    return parameters | {"names": {role: getattr(mixture.names, role) for role in ROLES}}
+    names = mixture.names._asdict() | {
+        "factors": [f._asdict() for f in mixture.names.factors] or None
+    }
+    return parameters | {"names": {r: v for r, v in names.items() if r in ROLES or v is not None}}
 
 
 def _atoms(atoms: Sequence[Atom]) -> list[Record]:

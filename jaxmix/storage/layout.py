@@ -1,10 +1,11 @@
 """The types and limits of a file's records, which are checked before anything is built."""
 
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from msgspec import Meta
 
 from jaxmix.checks import NonNegative, Share
+from jaxmix.factors import MAX_LEVELS
 from jaxmix.mixture.atoms import MAX_ATOMS
 from jaxmix.results import Status
 from jaxmix.search.plan import MAX_K
@@ -19,10 +20,21 @@ Named = dict[str, Any]
 """A family or a criterion, whose own constructor checks its settings."""
 
 
+class Factor(TypedDict):
+    role: Literal["covariates", "concomitants"]
+    name: str
+    position: Count
+    levels: Annotated[list[bool | int | float | str], Meta(min_length=2, max_length=MAX_LEVELS)]
+    is_ordered: bool
+
+
 class Names(TypedDict):
     response: list[str] | None
     covariates: list[str] | None
     concomitants: list[str] | None
+    offset: NotRequired[list[str]]
+    trials: NotRequired[list[str]]
+    factors: NotRequired[list[Factor]]
 
 
 class Atom(TypedDict):
@@ -41,6 +53,8 @@ class Mixture(TypedDict):
     scale_matrix: NotRequired[list[list[list[float]]]]
     df: NotRequired[list[float]]
     gate: NotRequired[list[list[float]]]
+    others: NotRequired[dict[str, list[float | list[float | list[float]]]]]
+    """The parameters that have none of the names above."""
     atoms: NotRequired[Atoms]
     names: Names
 

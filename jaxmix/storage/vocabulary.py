@@ -25,6 +25,15 @@ FAMILIES = {
     "gaussian": Kind(families.Gaussian, ("covariance", "tied")),
     "laplace": Kind(families.Laplace, ()),
     "student_t": Kind(families.StudentT, ("df", "covariance", "tied")),
+    "poisson": Kind(families.Poisson, ()),
+    "negative_binomial": Kind(families.NegativeBinomial, ()),
+    "binomial": Kind(families.Binomial, ("trials",)),
+    "categorical": Kind(families.Categorical, ("levels",)),
+    "gamma": Kind(families.Gamma, ()),
+    "lognormal": Kind(families.LogNormal, ()),
+    "beta": Kind(families.Beta, ()),
+    "von_mises": Kind(families.VonMises, ("period",)),
+    "independent": Kind(families.Independent, ("columns",)),
 }
 CRITERIA = {
     "aic": Kind(criteria.AIC, ("alpha", "a")),

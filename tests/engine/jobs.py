@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import jaxmix as jm
-from examples.poisson import Poisson
+from examples.geometric import Geometric
 
 
 class Logistic(jm.CustomFamily):
@@ -33,7 +33,7 @@ JOBS = {
 }
 SLOW_JOBS = {
     "custom": ({"x": PAIR}, {"family": Logistic()}),
-    "counts": ({"x": rng.poisson(2 + 20 * LABELS).astype(float)}, {"family": Poisson()}),
+    "counts": ({"x": rng.poisson(2 + 200 * LABELS).astype(float)}, {"family": Geometric()}),
     "gradient": ({"x": PAIR}, {"estimator": jm.Gradient()}),
     "pseudo": ({"x": PAIR}, {"estimator": jm.PseudoLikelihood()}),
     "smoothed": ({"x": PAIR}, {"estimator": jm.DoubleSmoothed(0.5)}),
