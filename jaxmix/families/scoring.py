@@ -54,6 +54,11 @@ class ScoringModel(Model):
         return self.size
 
     @property
+    def relates_responses(self) -> bool:
+        """A family may be for such data, as one of compositions is."""
+        return False
+
+    @property
     def has_cdf(self) -> bool:
         return self.family.cdf is not None and self.family.columns == 1
 

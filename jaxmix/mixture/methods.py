@@ -17,7 +17,7 @@ from jaxmix.mixture.evaluation import Given, as_jax, as_rows, at_points, in_floa
 from jaxmix.mixture.pytree import MixtureTree, checked_mixing
 from jaxmix.observations import KNOWN, Columns, Data
 from jaxmix.seeds import Seed, as_key
-from jaxmix.tracing import is_traced
+from jaxmix.tracing import is_traced, namespace
 
 
 class Mixture(MixtureTree):
@@ -76,7 +76,10 @@ class Mixture(MixtureTree):
     @property
     def covariance(self) -> Any:
         """Each component's covariance matrix, or its variance if it is univariate."""
-        return self.family.covariances(self.components)
+        if namespace(self) is jnp:
+            return self.family.covariances(self.components)
+        with in_float64():
+            return np.asarray(self.family.covariances(self.components))
 
     def log_prob(self, x: Any, **given: Unpack[Given]) -> Any:
         """The log-density of each row's observed cells; NaN if it has none. At an atom, and for
