@@ -98,8 +98,9 @@ def speed(sets: int, theirs: int | None, peers: list[str], rscript: str) -> None
         seconds, heights = stepmix(datasets) if peer == "stepmix" else in_r(peer, datasets, rscript)
         seconds, gaps = seconds * sets / len(datasets), own[peer][1][:theirs] - heights
         print(
-            f"  {peer:8} {seconds:7.1f} s   jaxmix {own[peer][0]:5.2f} s   {seconds / own[peer][0]:4.0f}×"
-            f"   log-likelihood, ours less theirs: {gaps.min():.4f} to {gaps.max():.4f}",
+            f"  {peer:8} {seconds:7.1f} s   jaxmix {own[peer][0]:5.2f} s"
+            f"   {seconds / own[peer][0]:4.0f}×   log-likelihood, ours less theirs: "
+            f"{gaps.min():.4f} to {gaps.max():.4f}",
             flush=True,
         )
 

@@ -182,7 +182,7 @@ def _fit(job: _Job, k: int) -> Fits:
 
 def _one(x: Any, options: Mapping[str, Any]) -> _Job:
     options, reading = _for_data([x], options)
-    return _Job([as_dataset(x, *map(options.get, _PER_ROW), reading=reading)], None, options)  # type: ignore[misc]
+    return _Job([as_dataset(x, *map(options.get, _PER_ROW), reading=reading)], None, options)
 
 
 def _many(datasets: Any, options: Mapping[str, Any]) -> _Job:

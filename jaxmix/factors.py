@@ -61,7 +61,7 @@ def shared_levels(columns: Sequence[Any]) -> Levels:
                 kind: type = str
             else:
                 try:
-                    values = np.unique(numbers(_present(column)[0], "the data"))
+                    values = np.unique(_as_numbers(column, "the data"))
                 except DataError as error:
                     refusal = error
                     continue
@@ -85,7 +85,7 @@ def as_responses(
     """`as_table` for a family with categories. A column with `levels` of text becomes positions
     among them. Only an array may hold such positions already.
     """
-    if not has_categories:
+    if not has_categories or (_is_numeric(x) and not any(levels)):
         return as_table(x, role, wanted)
     columns, names = columns_of(x, role, wanted)
     if len(levels) > 1 and len(columns) == 1 and not names and len(columns[0]) == len(levels):
@@ -94,9 +94,10 @@ def as_responses(
     table = []
     for i, (column, own) in enumerate(zip(columns, each, strict=True)):
         what = f"column {names[i] if names else i!r}"
-        is_coded = own is None or (not names and levels_of(column) is None)
-        plain = np.asarray(column, object) if _is_categorical(column) else column
-        table.append(numbers(plain, what) if is_coded else _codes(column, own, what))
+        if own is None or (not names and levels_of(column) is None):
+            table.append(_as_numbers(column, what))
+        else:
+            table.append(_codes(column, own, what))
     return np.stack(table).T, names
 
 
@@ -201,6 +202,11 @@ def _codes(column: Any, levels: Levels, what: str) -> Float[np.ndarray, " n"]:
     codes = np.full(len(is_present), np.nan)
     codes[is_present] = known[index]
     return codes
+
+
+def _as_numbers(column: Any, what: str) -> Float[np.ndarray, " n"]:
+    """Categories that are numbers count as those."""
+    return numbers(np.asarray(column) if _is_categorical(column) else column, what)
 
 
 def _present(column: Any) -> tuple[np.ndarray, np.ndarray]:

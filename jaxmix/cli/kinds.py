@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmix.cli.measurements import _CODES as CODES
-from jaxmix.cli.measurements import sort_columns
+from jaxmix.cli.measurements import CODES, sort_columns
 from jaxmix.cli.numerals import NotNumbers
 from jaxmix.cli.output import listed, tell
 from jaxmix.cli.reading import Table

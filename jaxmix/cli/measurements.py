@@ -18,7 +18,7 @@ _LABEL_WORDS = {"id", "index", "idx", "row", "key", "code", "zip", "label", "cla
 _LABEL_WORDS |= {"cluster", "component", "group", "target", "subject", "unnamed"}
 _YEAR_WORDS = {"year", "yr"}
 _MOST_CODES, _HIGHEST_RATING = 5, 11
-_SERIAL, _CODES = "row numbers or IDs", "codes"
+_SERIAL, CODES = "row numbers or IDs", "codes"
 
 Columns = dict[str, Float[np.ndarray, " rows"]]
 
@@ -28,7 +28,7 @@ def measurements(
 ) -> pd.DataFrame:
     """The columns of measurements that have no other role. Says what it leaves out, and why."""
     kept, left_out = sort_columns(table, taken, option)
-    suspects = [name for name, reason in left_out.items() if reason in (_SERIAL, _CODES)]
+    suspects = [name for name, reason in left_out.items() if reason in (_SERIAL, CODES)]
     if is_weighted and not kept and len(suspects) == 1:
         tell(f"Taking {listed(suspects)} for the values of a histogram.")
         return table.frame(suspects)
@@ -70,7 +70,7 @@ def sort_columns(
             continue
         if reason := _why_not(name, values[~np.isnan(values)]):
             left_out[name] = reason
-        if reason in (None, _CODES):
+        if reason in (None, CODES):
             columns[name] = values
         if reason is None:
             check_count()
@@ -110,7 +110,7 @@ def _why_not(name: str, values: Float[np.ndarray, " observed"]) -> str | None:
     if is_calendar and (gaps.max() == 1 or _YEAR_WORDS.intersection(words)):
         return "years"
     counts_up = distinct[0] in (0, 1) and gaps.max() == 1
-    return _CODES if counts_up or len(distinct) <= min(_MOST_CODES, len(values) / 4) else None
+    return CODES if counts_up or len(distinct) <= min(_MOST_CODES, len(values) / 4) else None
 
 
 def _might_be_ids(values: Float[np.ndarray, " rows"]) -> bool:

@@ -129,7 +129,7 @@ class ScoringModel(Model):
             return self.family.log_densities(self.named(free), rows).astype(free.dtype)
 
         found = scores(exact, mixing, free, data, under)
-        update = step(free, *found.own, is_bounded=np.isfinite(self._ranges).any(1))
+        update = step(free, found, is_bounded=np.isfinite(self._ranges).any(1))
         if self.family.estimate is not None and not self.form.needs_cdf:
             share = _shares(exact, mixing, free, data, under).share
             update = update._replace(proposal=self._estimated(share, data))
@@ -190,7 +190,8 @@ def scores(exact: Exact, mixing: Mixing, free: Free, data: Data, under: Conditio
     return data.over_tiles(sums_of, under.visit.tile)
 
 
-def step(free: Free, score: Free, information: linalg.Matrices, is_bounded: Any) -> Update:
+def step(free: Free, found: Statistics, is_bounded: Any) -> Update:
+    score, information = found.own
     move = linalg.divide(score[:, None], information)[:, 0]
     # Far from the maximum a score can be almost constant, and then its square misleads.
     proposal = free + move / jnp.maximum(1, (abs(move) * is_bounded).max(1, keepdims=True))

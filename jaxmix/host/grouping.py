@@ -95,8 +95,7 @@ def stacked(samples: Sequence[Data], capacity: int, placement: Placement) -> Dat
         None if first.truncation is None else each("truncation", None),
         rows("jitter") if form.has_ties else None,
         each("averaged", None) if form.has_ties else None,
-        **{name: rows(name) for name in form.known},
-    )
+    ).replace(**{name: rows(name) for name in form.known})
 
 
 def _unidentified(k: int) -> str:

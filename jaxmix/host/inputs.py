@@ -10,7 +10,7 @@ from jaxtyping import Float
 from jaxmix import factors
 from jaxmix.families.base import Family, Reading
 from jaxmix.intervals import Intervals, as_ends, inside
-from jaxmix.observations import KNOWN, Columns, Data
+from jaxmix.observations import KNOWN, Columns, Data, Factor
 from jaxmix.tables import DataError, as_table
 
 
@@ -21,6 +21,7 @@ def as_dataset(
     sample_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
+    *,
     reading: Reading = Reading(),  # noqa: B008
 ) -> Data:
     ends = None
@@ -29,7 +30,8 @@ def as_dataset(
         response = inside(ends).T
     else:
         response, response_names = factors.as_responses(x, "the data", *reading[:3])
-    tables, names, found = {}, {}, []
+    tables, names = {}, {}
+    found: list[Factor] = []
     for role, value in ("covariates", covariates), ("concomitants", concomitants):
         if value is not None:
             tables[role], names[role], own = factors.as_design(value, role)

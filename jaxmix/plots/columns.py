@@ -32,13 +32,14 @@ def frequencies(scene: Scene, column: int, bins: Any, ax: Axes) -> None:
         places = np.arange(len(grid))
         shares = (rows.x == grid).T @ scene.weight / scene.weight.sum()
         ax.bar(places, shares, color=style.DATA)
-        ax.set_xticks(places, mixture.family.entries("", None, 1), parse_math=False)
+        ax.set_xticks(places, _texts(mixture), parse_math=False)
     else:
         if is_discrete and bins is None:
             width = np.ceil((np.ptp(rows.x) + 1) / _MOST_BARS)
             bins = np.arange(rows.x.min() // 1, rows.x.max() + 1 + width, width) - 0.5
         edges = histogram(ax, scene, 0, bins, None if rows.given else margin)
-        grid = np.linspace(*np.clip([edges[0], edges[-1]], *margin.ends), 400)
+        low, high = np.clip([edges[0], edges[-1]], *margin.ends)
+        grid = np.linspace(low, high, 400)
         grid = np.unique(np.ceil(grid)[:-1] if is_discrete else grid)
         places = grid
     heights = remainder(mixture.atoms) * _expected(scene, margin, grid)
@@ -61,8 +62,7 @@ def profiles(model: Model | Scene, x: Any = None, *, ax: Axes | None = None, **g
         own = scene.of_column(column)
         if levels := _levels(own.mixture):
             shown = slice(int(len(levels) == 2), None)
-            texts = own.mixture.family.entries("", None, 1) or []
-            labels += [f"{name}={text}" for text in texts[shown]]
+            labels += [f"{name}={text}" for text in _texts(own.mixture)[shown]]
             heights += [*own.mixture.probabilities.T[shown]]
         else:
             means = np.average(rowwise(_means, own.mixture, own.rows)[..., 0], 0, own.weight)
@@ -102,7 +102,7 @@ def curves(scene: Scene, shown: int, ax: Axes) -> Float[np.ndarray, " n"]:
         return rows.x[:, 0] * means(across)[own] / rowwise(_means, mixture, rows)[..., 0][own]
 
 
-def _expected(scene: Scene, margin: Margin, grid: np.ndarray) -> Float[np.ndarray, "grid k"]:
+def _expected(scene: Scene, margin: Margin, grid: Any) -> Float[np.ndarray, "grid k"]:
     through = scene.weight.cumsum()
     count = _MOST_AVERAGED if scene.rows.given else 1
     chosen = np.searchsorted(through, (np.arange(count) + 0.5) / count * through[-1])
@@ -117,6 +117,10 @@ def _expected(scene: Scene, margin: Margin, grid: np.ndarray) -> Float[np.ndarra
 
 def _means(mixture: Mixture, rows: Data) -> Any:
     return mixture.family.means(mixture.components, rows)
+
+
+def _texts(mixture: Mixture) -> list[str]:
+    return [*map(str, mixture.family.entries("probabilities", None, 1) or ())]
 
 
 def _levels(mixture: Mixture) -> tuple[Any, ...]:

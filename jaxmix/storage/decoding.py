@@ -114,7 +114,7 @@ def _columns(record: Record) -> Columns:
     for role, _, position, levels, _ in known:
         if position + len(levels) - 1 > len(record[role] or ()) or len(set(levels)) < len(levels):
             raise ValueError("a factor's levels do not match the column names")
-    names = {role: tuple(each) for role, each in record.items() if each is not None}
+    names: Record = {role: tuple(each) for role, each in record.items() if each is not None}
     return Columns(**names | {"factors": tuple(known)})
 
 

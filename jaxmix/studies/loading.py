@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from jaxmix.checks import require_finite
+from jaxmix.families import Columnwise
 from jaxmix.families.base import shaped
 from jaxmix.locations import Location
 from jaxmix.mixture import Mixture
@@ -18,7 +19,7 @@ from jaxmix.mixture.pytree import checked_mixing
 from jaxmix.search.estimators import EM
 from jaxmix.search.plan import Plan
 from jaxmix.seeds import Seed, as_int
-from jaxmix.storage import decoding, layout
+from jaxmix.storage import decoding, layout, vocabulary
 from jaxmix.storage.vocabulary import CRITERIA, Record
 from jaxmix.studies import absent, chunks, records
 from jaxmix.studies.chunks import Chunk
@@ -131,7 +132,8 @@ def _cell(entry: Record, seed: Seed, table: "pa.Table", home: Home) -> Cell:
     plan = Plan(family, estimator, *orders, progress=False, **options)
     if table["k"][: len(plan.orders)].to_pylist() != plan.orders.tolist():
         raise ValueError("its orders are not those of the fits")
-    widths = sizes.get("loc", 1), sizes.get("coef", 1) - 1, sizes.get("gate", 1) - 1
+    p = family.columns_of_size(sizes) if isinstance(family, Columnwise) else sizes.get("loc", 1)
+    widths = p, sizes.get("coef", 1) - 1, sizes.get("gate", 1) - 1
     if isinstance(family, absent.AbsentFamily):
         shapes = {name: (size,) * (size > 1) for name, size in sizes.items()}
         if "scale_matrix" in shapes:
@@ -167,6 +169,9 @@ def _mixture(record: Record) -> Mixture:
             require_finite(name, shaped(name, value, (k, *value.shape[1:])))
         family = absent.AbsentFamily(record["family"]["type"])
         return Mixture.unchecked(family, named | {"atoms": atoms})
-    unnamed = {"names": dict.fromkeys(layout.Names.__annotations__)}
+    others = {
+        name: given.pop(name) for name in given.keys() - layout.Mixture.__annotations__.keys()
+    }
+    unnamed = {"names": dict.fromkeys(vocabulary.ROLES), "others": others}
     plain = decoding.mixture(family, msgspec.convert(given | unnamed, layout.Mixture))
     return Mixture(family, **plain.components, atoms=atoms) if atoms else plain

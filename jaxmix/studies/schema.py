@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxmix import families
 from jaxmix.bounds import Bounds
 from jaxmix.families import CustomFamily, Gaussian, Laplace, StudentT
 from jaxmix.mixture import Mixture
@@ -30,6 +31,15 @@ TYPES: dict[type, tuple[str, tuple[str, ...]]] = {
     Gaussian: ("Gaussian", ("covariance", "tied")),
     Laplace: ("Laplace", ()),
     StudentT: ("StudentT", ("df", "covariance", "tied")),
+    families.Poisson: ("Poisson", ()),
+    families.NegativeBinomial: ("NegativeBinomial", ()),
+    families.Binomial: ("Binomial", ("trials",)),
+    families.Categorical: ("Categorical", ("levels",)),
+    families.Gamma: ("Gamma", ()),
+    families.LogNormal: ("LogNormal", ()),
+    families.Beta: ("Beta", ()),
+    families.VonMises: ("VonMises", ("period",)),
+    families.Independent: ("Independent", ("columns",)),
     EM: ("EM", _STOPPING),
     Gradient: ("Gradient", (*_STOPPING, "optimiser")),
     PseudoLikelihood: ("PseudoLikelihood", (*_STOPPING, "bandwidth")),
@@ -79,6 +89,7 @@ def plain(value: Any, within: tuple[int, ...] = ()) -> Any:
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if isinstance(value, CustomFamily):
             fields |= {"ranges": value.ranges, "log_density": type(value).log_density}
+            fields |= {"shapes": value.shapes or None, "covariates": value.covariates or None}
         return {"type": type(value).__name__} | inner(fields)
     return getattr(value, "__name__", type(value).__name__)
 
@@ -86,8 +97,11 @@ def plain(value: Any, within: tuple[int, ...] = ()) -> Any:
 def rebuilt(written: Mapping[str, Any]) -> Any:
     """The family, estimator or bounds that `plain` wrote; None if that takes a user's code."""
     settings = jax.tree.map(lambda v: float(v) if v in ("inf", "-inf") else v, dict(written))
+    settings |= {name: written[name] for name in ("levels", "columns") if name in written}
     kinds = {name: kind for kind, (name, _) in TYPES.items() if kind is not Plan}
     try:
+        if settings["type"] == "Independent":
+            settings["columns"] = {name: rebuilt(own) for name, own in settings["columns"]}
         return kinds[settings.pop("type")](**settings)
     except (KeyError, TypeError, ValueError):
         return None

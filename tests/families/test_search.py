@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from scipy import special, stats
 
 import jaxmix as jm
-from jaxmix.cli import main
+from jaxmix.cli import main, study_file
 from jaxmix.inference.samplers import observed
 from tests.families.glm_fits import DATA
 from tests.families.laws import CASES, drawn
@@ -178,3 +178,29 @@ def test_a_custom_family_with_a_vector_parameter():
     fit = jm.fit(x, 2, family=Dirichlet())
     np.testing.assert_allclose(fit.mixture.alpha, alpha, rtol=0.2)
     assert fit.information().standard_errors["alpha"].shape == (2, 3)
+
+
+STUDY = """
+n = [300]
+replicates = 6
+max_k = 2
+losses = ["hellinger2"]
+
+[truth]
+family.name = "independent"
+family.columns = {age = "gaussian", ill = "binomial:8", area = "categorical"}
+weights = [0.5, 0.5]
+age.loc = [30, 60]
+age.scale = 5
+ill.probability = [0.1, 0.6]
+area.probabilities = [[0.7, 0.2, 0.1], [0.2, 0.3, 0.5]]
+"""
+
+
+def test_a_study_from_a_file_opens_again(tmp_path):
+    (tmp_path / "study.toml").write_text(STUDY)
+    study = jm.study(**study_file.read(tmp_path / "study.toml"), out=tmp_path / "out")
+    assert (study.chosen().k == 2).all()
+    opened = jm.load(tmp_path / "out")
+    pd.testing.assert_frame_equal(opened.fits(), study.fits())
+    assert opened.design.cells[0].plan.family == study.design.cells[0].plan.family

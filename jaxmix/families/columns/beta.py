@@ -37,7 +37,8 @@ class Beta(Linked):
         return jax.nn.sigmoid(at.eta), variance
 
     def draw(self, key: PRNGKeyArray, at: At) -> Array:
-        drawn = jax.random.beta(key, *map(jnp.exp, _log_shapes(at)), dtype=at.eta.dtype)
+        a, b = map(jnp.exp, _log_shapes(at))
+        drawn = jax.random.beta(key, a, b, dtype=at.eta.dtype)
         return drawn.clip(jnp.finfo(drawn.dtype).tiny, 1 - jnp.finfo(drawn.dtype).epsneg)
 
     def linked(self, y: Array, trials: Any) -> Array:

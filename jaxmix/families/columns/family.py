@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -34,6 +35,12 @@ class Columnwise(Family):
     def columns_in(self, named: Named, lead: int) -> int:
         """Those that the parameters are for, where `lead` axes come before the columns'."""
 
+    def columns_of_size(self, sizes: dict[str, int]) -> int:
+        """The same, from how many numbers one component has of each parameter."""
+        blocks = self._any_blocks()
+        name, shape = next(iter(blocks[0].shapes(0).items()))
+        return len(blocks) * max(sizes.get(name, 1) // math.prod(shape), 1)
+
     @property
     def takes_covariates(self) -> bool:
         return False
@@ -41,6 +48,12 @@ class Columnwise(Family):
     @property
     def takes_intervals(self) -> bool:
         return False
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        """All that its mixtures may have."""
+        names = tuple(name for block in self._any_blocks() for name in block.shapes(0))
+        return (*names, "coef") if self.takes_covariates else names
 
     def stored_form(self, given: Named, k: int) -> Named:
         is_regression = "coef" in given and self.takes_covariates

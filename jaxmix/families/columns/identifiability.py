@@ -48,7 +48,7 @@ def _most_classes(levels: tuple[int, ...]) -> float:
     for k in range(1, _MOST_CELLS):
         point = [rng.normal(size=(1, count)) for count in levels]
         for j, count in enumerate(levels):
-            moved = [*point[:j], np.eye(count)[bool(j) :], *point[j + 1 :]]
+            moved: list[Any] = [*point[:j], np.eye(count)[bool(j) :], *point[j + 1 :]]
             rows = np.vstack([rows, functools.reduce(np.kron, moved)])
         if len(rows) > rows.shape[1] or np.linalg.matrix_rank(rows) < len(rows):
             return k - 1

@@ -87,7 +87,8 @@ class Independent(Columnwise):
         """Of one column, it is a mixture of that column's own family."""
         kept = [self.columns[i] for i in keep]
         if len(kept) == 1:
-            return kept[0][1], _of(*kept[0], named)
+            [(name, family)] = kept
+            return family, _of(name, family, named)
         own = {f"{n}.{key}": v for n, family in kept for key, v in _of(n, family, named).items()}
         return Independent(dict(kept)), own
 

@@ -218,7 +218,7 @@ class CensoredModel(ColumnsModel):
             return law.log_cells(own, rows) if is_exact else censoring.log_cells(law, own, rows)
 
         found = scoring.scores(exact, mixing, free, data, under)
-        step = scoring.step(free, *found.own, is_bounded=True)
+        step = scoring.step(free, found, is_bounded=True)
         proposal = self.project(step.proposal, under)
         return found._replace(own=(found.own[0], step._replace(proposal=proposal)))
 

@@ -19,7 +19,7 @@ def stirling_error(x: Array) -> Array:
     """
     small = jnp.minimum(x, _SHIFT)
     large = jnp.where(x < _SHIFT, x + _SHIFT, x)
-    y, series = 1 / (large * large), 0.0
+    y, series = 1 / (large * large), jnp.zeros_like(x)
     for term in -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12:
         series = term + y * series
     rising = math.prod((small + i for i in range(1, _SHIFT)), start=1)
