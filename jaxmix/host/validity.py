@@ -58,9 +58,10 @@ def check_support(data: Data, family: Family) -> None:
         return
     for row, column in np.argwhere((is_outside & data.is_usable).T)[:1]:
         trials = "" if data.trials is None else f" of {data.trials[column, row]:.10g} trials"
+        ends = data.ends[:, column, row] if data.is_interval[column, row] else data.x[row, [column]]
         raise DataError(
             f"Row {row} (counting from 0) of {labels_of(data)[column]} is "
-            f"{data.x[row, column]:.10g}{trials}, but {family!r} takes "
+            f"{' to '.join(f'{end:.10g}' for end in ends)}{trials}, but {family!r} takes "
             f"{family.support_in_words(column, data.widths[0])}."
         )
 

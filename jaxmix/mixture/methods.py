@@ -65,6 +65,11 @@ class Mixture(MixtureTree):
         family = family.for_parameters(given)
         named = mixing | family.stored_form(given, len(mixing["weights"]))
         points = checked(_as_atoms(atoms, xp), family.widths_of(named)[0])
+        if points and any(family.are_discrete(family.widths_of(named)[0])):
+            raise ValueError(
+                f"Atoms stand beside densities, and {family!r} has probabilities. For excess "
+                "zeros, add a component whose mean is next to 0."
+            )
         self._store(family, named | {"atoms": points}, names)
 
     def __repr__(self) -> str:

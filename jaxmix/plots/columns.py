@@ -38,7 +38,8 @@ def frequencies(scene: Scene, column: int, bins: Any, ax: Axes) -> None:
             width = np.ceil((np.ptp(rows.x) + 1) / _MOST_BARS)
             bins = np.arange(rows.x.min() // 1, rows.x.max() + 1 + width, width) - 0.5
         edges = histogram(ax, scene, 0, bins, None if rows.given else margin)
-        low, high = np.clip([edges[0], edges[-1]], *margin.ends)
+        span = edges if is_discrete or rows.ends is not None else rows.x
+        low, high = np.clip([span.min(), span.max()], *margin.ends)
         grid = np.linspace(low, high, 400)
         grid = np.unique(np.ceil(grid)[:-1] if is_discrete else grid)
         places = grid

@@ -125,9 +125,8 @@ def separations(cell: Cell, fitted: Parameters) -> Float[np.ndarray, "fits k tru
     """The Euclidean distance from each fitted component's parameters to each true one's."""
     assert cell.source.mixture is not None
     truth = cell.source.mixture.components
-    gaps = [
-        fitted[name][:, :, None] - np.asarray(truth[name]) for name in compared_parameters(cell)
-    ]
+    paired = cell.plan.family.unwrapped({n: v[:, :, None] for n, v in fitted.items()}, truth)
+    gaps = [paired[name] - np.asarray(truth[name]) for name in compared_parameters(cell)]
     return np.sqrt(sum((gap**2).sum(tuple(range(3, gap.ndim))) for gap in gaps))
 
 

@@ -105,10 +105,13 @@ def parameter_errors(cell: Cell, fits: Records) -> Iterator[dict[str, Any]]:
     fitted = {name: each[has_fit] for name, each in records.of_order(cell, fits, truth.k).items()}
     costs = np.fmin(losses.separations(cell, fitted).mT, 1e150) ** 2  # They must stay finite.
     pairing = np.array([linear_sum_assignment(cost)[1] for cost in costs], int).reshape(-1, truth.k)
+    rows = np.arange(len(pairing))[:, None]
+    paired = {name: value[rows, pairing] for name, value in fitted.items()}
+    paired = cell.plan.family.unwrapped(paired, truth.components)
     # A gate is identified only up to a shift, so its coefficients cannot be compared.
     for name in (name for name in truth.components if name in fitted.keys() - {"gate"}):
         true = np.asarray(truth.components[name])
-        errors = fitted[name][np.arange(len(pairing))[:, None], pairing] - true
+        errors = paired[name] - true
         for place in np.ndindex(true.shape):
             error = errors[:, *place]
             bias = average(error)

@@ -18,14 +18,17 @@ from tests.families.laws import CASES, drawn
 
 pytestmark = pytest.mark.slow
 
-rng = np.random.default_rng(0)
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
 
 
-def test_counts_in_a_batch():
+def test_counts_in_a_batch(rng):
     many = np.r_[rng.poisson(2, 600_000), rng.poisson(9, 400_000)]
     datasets = {
         "many": many,
-        "inflated": np.r_[np.zeros(300), rng.poisson(6, 200)],
+        "inflated": np.r_[np.zeros(300), rng.poisson(20, 200)],
         "huge": np.r_[rng.poisson(1e8, 300), rng.poisson(1.001e8, 200)],
         "zeros": np.zeros(40),
         "bad": [1, 2, 3.5],
@@ -38,7 +41,7 @@ def test_counts_in_a_batch():
     assert "Row 2" in found["bad"].reason
 
 
-def test_rounded_values_are_not_taken_for_components():
+def test_rounded_values_are_not_taken_for_components(rng):
     datasets = [
         np.ceil(rng.gamma(4, 1.5, 1000)),
         np.r_[rng.gamma(3, 1e-12, 500), rng.gamma(30, 1e-12, 500)],
@@ -46,7 +49,7 @@ def test_rounded_values_are_not_taken_for_components():
     assert jm.select_many(datasets, family=jm.Gamma(), max_k=4).k.tolist() == [1, 2]
 
 
-def test_separation_stays_finite():
+def test_separation_stays_finite(rng):
     covariates = rng.normal(size=(200, 2))
     fit = jm.fit(covariates[:, 0] > 0, 1, family=jm.Binomial(), covariates=covariates)
     assert np.isfinite(fit.mixture.coef).all()
@@ -101,7 +104,7 @@ def test_plots(name):
         expected, found = (
             jm.plots.qq(mixture, x, ax=Figure().subplots(), **given).collections[0].get_offsets().T
         )
-        assert np.median(abs(expected - found)) < 0.15
+        assert np.median(np.array(abs(expected - found))) < 0.15
 
 
 def test_the_command_line(tmp_path, monkeypatch, capsys):
@@ -150,7 +153,7 @@ class Logistic(jm.CustomFamily):
         return coef[0] + covariates @ coef[1:] + width * jax.random.logistic(key)
 
 
-def test_a_custom_regression_with_concomitants():
+def test_a_custom_regression_with_concomitants(rng):
     coef, gate = np.array([[0, 2], [3, -1]]), np.array([[0, 0], [0.3, 1.5]])
     truth = jm.Mixture(Logistic(), [0.5, 0.5], coef=coef, width=[0.3, 0.4], gate=gate)
     u, z = rng.normal(size=(2, 500, 1))
@@ -172,7 +175,7 @@ class Dirichlet(jm.CustomFamily):
         return jax.scipy.stats.dirichlet.logpdf(x, alpha)
 
 
-def test_a_custom_family_with_a_vector_parameter():
+def test_a_custom_family_with_a_vector_parameter(rng):
     alpha = np.array([[2, 10, 5], [12, 3, 3]])
     x = np.concatenate([rng.dirichlet(own, 300) for own in alpha])
     fit = jm.fit(x, 2, family=Dirichlet())
@@ -204,3 +207,25 @@ def test_a_study_from_a_file_opens_again(tmp_path):
     opened = jm.load(tmp_path / "out")
     pd.testing.assert_frame_equal(opened.fits(), study.fits())
     assert opened.design.cells[0].plan.family == study.design.cells[0].plan.family
+
+
+def test_draws_of_a_huge_rate_keep_their_spread():
+    x = jm.Mixture(jm.Poisson(), [1], rate=[1e10]).sample(5000, seed=0)
+    assert stats.kstest(x, stats.norm(1e10, 1e5).cdf).pvalue > 1e-3
+
+
+def test_skewed_data_prefers_its_own_family_to_gaussians(rng):
+    x = np.r_[rng.gamma(2, 1, 600), rng.gamma(40, 0.5, 400)]
+    found = jm.select_many([x, x.round(1) + 0.1], family=[jm.Gaussian(), jm.Gamma()], max_k=4)
+    assert [(each.family, each.k) for each in found] == [(jm.Gamma(), 2)] * 2
+
+
+def test_a_gradient_fit_of_latent_classes_reaches_polca():
+    ratings = pd.read_csv(DATA / "carcinoma.csv").assign(same=1)
+    fit = jm.fit(ratings, 3, family=jm.Categorical(), estimator=jm.Gradient())
+    assert (fit.log_likelihood, fit.n_parameters) == (pytest.approx(-293.705, abs=0.01), 23)
+
+
+def test_the_likelihood_ratio_test_of_counts():
+    result = jm.select(pd.read_csv(DATA / "death_notices.csv"), family=jm.Poisson(), max_k=4)
+    assert result.lrt(39).k == 2

@@ -40,7 +40,8 @@ def _as_levels(given: Any) -> tuple[Levels, ...] | None:
         is_finite = all(isinstance(v, str) or math.isfinite(v) for v in column)
         if not (is_finite and 0 < len(set(column)) == len(column) <= factors.MAX_LEVELS):
             raise ValueError(f"A column needs 1 to {factors.MAX_LEVELS} distinct, finite levels.")
-    return tuple(tuple(np.asarray(column).tolist()) for column in columns)
+    levels = tuple(tuple(np.asarray(column).tolist()) for column in columns)
+    return levels[:1] if len(set(levels)) == 1 else levels
 
 
 class Categorical(Homogeneous):

@@ -84,8 +84,11 @@ class Columnwise(Family):
 
     def is_outside(self, data: Data) -> Bool[Array, "p n"]:
         blocks, xp = self.blocks(data.widths[0]), namespace(data)
-        is_inside = xp.concatenate([block.law.is_supported(block.of(data)) for block in blocks])
-        return ~is_inside & ~xp.isnan(data.x.T) & ~data.is_interval
+        is_inside = []
+        for law, part in ((block.law, block.of(data)) for block in blocks):
+            of_intervals = part.ends is None or law.overlaps(part)
+            is_inside.append(xp.where(part.is_interval, of_intervals, law.is_supported(part)))
+        return ~xp.concatenate(is_inside) & ~xp.isnan(data.x.T)
 
     def support_in_words(self, column: int, p: int) -> str:
         block = next(b for b in self.blocks(p) if column < b.first + b.q)

@@ -78,6 +78,10 @@ class Law(eqx.Module):
     def is_supported(self, data: Data) -> Bool[Array, "q n"]:
         """NumPy or JAX."""
 
+    def overlaps(self, data: Data) -> Any:
+        """Whether each interval has some of the support. NumPy or JAX."""
+        return True
+
     def outcomes(self, data: Data) -> Any:
         """For each column, how many values a cell can take. NumPy or JAX."""
         return np.full(data.widths[0], np.inf)

@@ -193,6 +193,14 @@ class Linked(Homogeneous):
         xp = namespace(y)
         return (low <= y) & (y <= high) & (y == xp.floor(y)) & (y < np.inf)
 
+    def overlaps(self, data: Data) -> Bool[Array, "q n"]:
+        xp, (low, high) = namespace(data), data.ends
+        low, high = (
+            xp.maximum(low, self.values[0]),
+            xp.minimum(high, self.top(self.trials_of(data))),
+        )
+        return low < high if self.has_scale else xp.ceil(low) <= high
+
     def log_cells(self, own: Own, data: Data) -> Float[Array, "k n"]:
         y, is_seen = self._cells(data)
         return jnp.where(is_seen, self.log_density(y, self._at(own, data)), 0).sum(1)

@@ -9,6 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxmix.families.columns.law import Own
 from jaxmix.families.columns.linked import POSITIVE, At, Linked, floored_log
+from jaxmix.families.columns.poisson import counts
 from jaxmix.families.columns.special import beta_tails, stirling_error
 
 _FIRST_SIZE = 30
@@ -42,7 +43,7 @@ class NegativeBinomial(Linked):
     def draw(self, key: PRNGKeyArray, at: At) -> Array:
         first, second = jax.random.split(key)
         rate = jax.random.gamma(first, jnp.exp(at.log_precision), dtype=at.eta.dtype)
-        return jax.random.poisson(second, rate * jnp.exp(at.eta - at.log_precision))
+        return counts(second, rate * jnp.exp(at.eta - at.log_precision))
 
     def linked(self, y: Array, trials: Any) -> Array:
         return jnp.log(y + 0.5)

@@ -7,9 +7,12 @@ import jax.numpy as jnp
 from jax.scipy import special
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxmix.families import noise
 from jaxmix.families.columns.law import Own
 from jaxmix.families.columns.linked import POSITIVE, At, Linked, floored_log
 from jaxmix.families.columns.special import gamma_tails
+
+_LARGE = 1e4
 
 
 class Poisson(Linked):
@@ -30,7 +33,7 @@ class Poisson(Linked):
         return jnp.exp(at.eta), jnp.exp(at.eta)
 
     def draw(self, key: PRNGKeyArray, at: At) -> Array:
-        return jax.random.poisson(key, jnp.exp(at.eta))
+        return counts(key, jnp.exp(at.eta))
 
     def linked(self, y: Array, trials: Any) -> Array:
         return jnp.log(y + 0.5)
@@ -43,3 +46,12 @@ class Poisson(Linked):
 
     def magnitude(self, own: Own) -> Array:
         return own[..., 0] + jnp.log1p(abs(own[..., 0]))
+
+
+def counts(key: PRNGKeyArray, rate: Array) -> Array:
+    """Poisson draws. JAX's sampler works in float32, which distorts those of a large rate. They
+    come from the Cornish–Fisher expansion, whose error in the cdf falls as 1 / rate.
+    """
+    z = noise.normal(key, rate.shape, rate.dtype)
+    large = jnp.round(rate + jnp.sqrt(rate) * z + (z * z - 1) / 6)
+    return jnp.where(rate > _LARGE, large, jax.random.poisson(key, jnp.minimum(rate, _LARGE)))

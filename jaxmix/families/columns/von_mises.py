@@ -122,7 +122,8 @@ class VonMises(Linked):
         return own.at[..., 0].set(own[..., 0] % self.period)
 
     def unwrapped(self, named: Named, reference: Named) -> Named:
-        return named | {"loc": self.near(named["loc"], reference["loc"])}
+        shared = named.keys() & reference.keys() & {"loc"}
+        return named | {name: self.near(named[name], reference[name]) for name in shared}
 
     def log_unit_variance(self, eta: Array) -> Array:
         return jnp.full_like(eta, 2 * math.log(self.period / _TAU))
