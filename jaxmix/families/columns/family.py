@@ -79,9 +79,6 @@ class Columnwise(Family):
         ranges = {b.prefix + n: r for b in self._any_blocks() for n, r in b.law.ranges().items()}
         return ranges.get(name) or super().range_of(name)
 
-    def are_discrete(self, p: int) -> tuple[bool | None, ...]:
-        return tuple(not b.law.has_scale for b in self.blocks(p) for _ in range(b.q))
-
     def is_outside(self, data: Data) -> Bool[Array, "p n"]:
         blocks, xp = self.blocks(data.widths[0]), namespace(data)
         is_inside = []
@@ -196,6 +193,9 @@ class Homogeneous(Law, Columnwise):
 
     def blocks(self, p: int) -> tuple[Block, ...]:
         return (Block(self, 0, p),)
+
+    def are_discrete(self, p: int) -> tuple[bool | None, ...]:
+        return (not self.has_scale,) * p
 
     def _any_blocks(self) -> tuple[Block, ...]:
         return (Block(self, 0, 1),)

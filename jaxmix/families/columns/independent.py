@@ -80,6 +80,9 @@ class Independent(Columnwise):
             for i, (name, family) in enumerate(self.columns)
         )
 
+    def are_discrete(self, p: int) -> tuple[bool | None, ...]:
+        return tuple(not block.law.has_scale for block in self.blocks(p))
+
     def columns_in(self, named: Named, lead: int) -> int:
         return len(self.columns)
 
