@@ -1,6 +1,6 @@
 """Pictures of families whose columns are independent: bars for counts, and class profiles."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -17,6 +17,14 @@ from jaxmix.plots.margins import Margin
 from jaxmix.plots.scene import Model, Scene
 
 _MOST_BARS, _MOST_AVERAGED, _MOST_LABELS = 120, 200, 60
+
+
+class Curves(NamedTuple):
+    """A regression against one covariate, with the others at their means."""
+
+    grid: Float[np.ndarray, " m"]
+    means: Float[np.ndarray, "m k"]
+    responses: Float[np.ndarray, " n"]
 
 
 def frequencies(scene: Scene, column: int, bins: Any, ax: Axes) -> None:
@@ -80,11 +88,9 @@ def profiles(model: Model | Scene, x: Any = None, *, ax: Axes | None = None, **g
     return style.label(ax, "", what, scene.title)
 
 
-def curves(scene: Scene, shown: int, ax: Axes) -> Float[np.ndarray, " n"]:
-    """Draw each component's mean against one covariate, with the others at their means, no offset
-    and one trial. Returns the points' responses, scaled as their own component's mean is by that.
-    """
-    mixture, points = scene.mixture, scene.points
+def curves(points: Scene, shown: int) -> Curves:
+    """With no offset and one trial. A response is scaled as its own component's mean is."""
+    mixture = points.mixture
     rows = points.rows
     held = np.average(rows.covariates, 0, points.weight)
 
@@ -96,11 +102,10 @@ def curves(scene: Scene, shown: int, ax: Axes) -> Float[np.ndarray, " n"]:
 
     across = rows.covariates[:, shown]
     grid = np.linspace(across.min(), across.max(), 200)
-    for j, line in enumerate(means(grid).T):
-        ax.plot(grid, line, color=style.colour(j), label=style.name(mixture, j))
     own = np.arange(len(rows)), points.labels
     with np.errstate(invalid="ignore", divide="ignore"):
-        return rows.x[:, 0] * means(across)[own] / rowwise(_means, mixture, rows)[..., 0][own]
+        factor = means(across)[own] / rowwise(_means, mixture, rows)[..., 0][own]
+    return Curves(grid, means(grid), rows.x[:, 0] * factor)
 
 
 def _expected(scene: Scene, margin: Margin, grid: Any) -> Float[np.ndarray, "grid k"]:

@@ -13,7 +13,7 @@ from jaxmix.families import Columnwise, Elliptical
 from jaxmix.mixture import Mixture
 from jaxmix.mixture.atoms import Atom, remainder
 from jaxmix.plots import style
-from jaxmix.plots.columns import curves, frequencies
+from jaxmix.plots.columns import Curves, curves, frequencies
 from jaxmix.plots.histograms import histogram
 from jaxmix.plots.margins import Margin
 from jaxmix.plots.scene import Model, Scene
@@ -169,14 +169,23 @@ def regression(
     shown, names = scene.position(covariate, "covariates"), scene.names("covariates")
     ax = style.axes_or_new(ax)
     across = np.asarray(points.rows.covariates)[:, shown]
-    draw = _lines if isinstance(mixture.family, Elliptical) else curves
     has_means = isinstance(mixture.family, Elliptical | Columnwise)
-    up = draw(scene, shown, ax) if has_means else points.rows.x[:, 0]
-    ax.ignore_existing_data_limits = True  # A steep line must not squeeze the points.
+    grid, means, up = across[:0], across[:0, None], points.rows.x[:, 0]
+    if has_means:
+        grid, means, up = (_lines if isinstance(mixture.family, Elliptical) else curves)(
+            points, shown
+        )
     _scatter(ax, points, across, up, [0])
     for atom, looks in _atoms(mixture):
         ax.plot([across.min(), across.max()], [atom.value] * 2, linestyle=":", linewidth=2, **looks)
     _mark_truncation(ax.axhline, scene, 0)
+    limits = ax.get_ylim()
+    for j, line in enumerate(means.T if has_means else ()):
+        if mixture.scale is not None:
+            band = line - 2 * mixture.scale[j], line + 2 * mixture.scale[j]
+            ax.fill_between(grid, *band, color=style.colour(j), alpha=0.15, linewidth=0)
+        ax.plot(grid, line, color=style.colour(j), label=style.name(mixture, j))
+    ax.set_ylim(limits)
     if has_means:
         style.legend(ax)
     label = scene.names()[0] + " per trial" * (points.rows.trials is not None)
@@ -184,19 +193,14 @@ def regression(
     return style.label(ax, names[shown], label, scene.title)
 
 
-def _lines(scene: Scene, shown: int, ax: Axes) -> np.ndarray:
-    """Draws them, and returns the points' responses with the other covariates at their means."""
-    mixture, points = scene.mixture, scene.points
-    covariates, slopes = np.asarray(points.rows.covariates), mixture.coef[:, 1:]
-    is_held = np.arange(slopes.shape[1]) != shown
+def _lines(points: Scene, shown: int) -> Curves:
+    coef, covariates = points.mixture.coef, np.asarray(points.rows.covariates)
+    slopes, is_held = coef[:, 1:], np.arange(covariates.shape[1]) != shown
     means = np.average(covariates, 0, points.weight) * is_held
     ends = np.array([covariates[:, shown].min(), covariates[:, shown].max()])
-    for j, scale in enumerate(mixture.scale):
-        line = mixture.coef[j, 0] + slopes[j] @ means + slopes[j, shown] * ends
-        band = line - 2 * scale, line + 2 * scale
-        ax.fill_between(ends, *band, color=style.colour(j), alpha=0.15, linewidth=0)
-        ax.plot(ends, line, color=style.colour(j), label=style.name(mixture, j))
-    return points.rows.x[:, 0] - (slopes[points.labels] * (covariates * is_held - means)).sum(1)
+    shift = (slopes[points.labels] * (covariates * is_held - means)).sum(1)
+    lines = coef[:, 0] + slopes @ means + slopes[:, shown] * ends[:, None]
+    return Curves(ends, lines, points.rows.x[:, 0] - shift)
 
 
 def _atoms(mixture: Mixture) -> Iterator[tuple[Atom, dict[str, Any]]]:

@@ -115,7 +115,7 @@ def _columns(record: Record) -> Columns:
         if position + len(levels) - 1 > len(record[role] or ()) or len(set(levels)) < len(levels):
             raise ValueError("a factor's levels do not match the column names")
     names: Record = {role: tuple(each) for role, each in record.items() if each is not None}
-    return Columns(**names | {"factors": tuple(known)})
+    return Columns(**names)._replace(factors=tuple(known))
 
 
 def _fit(family: Family, record: Record) -> Fit:

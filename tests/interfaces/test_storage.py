@@ -165,7 +165,7 @@ def test_saving_keeps_a_files_permissions(waiting, tmp_path):
         (lambda text: "[1, 2]", "not a jaxmix model"),
         (lambda text: "[" * 100_000, "not a jaxmix model"),
         (lambda text: text.replace('"version": 1', '"version": 99'), "version 99.*Upgrade"),
-        (lambda text: text.replace('"gaussian"', '"poisson"'), "damaged.*poisson"),
+        (lambda text: text.replace('"gaussian"', '"cauchy"'), "damaged.*cauchy"),
         (lambda text: text.replace('"scale": [', '"scale": [-'), "damaged.*positive"),
         (lambda text: text.replace('"k": 2', '"k": 3'), "damaged"),
         (lambda text: text.replace('"eps_bic"', '"nu_bic", "nu": 1000000000000'), "nu must be"),

@@ -30,13 +30,12 @@ _TOLERANCE = 1e-5
 def _as_levels(given: Any) -> tuple[Levels, ...] | None:
     if given is None:
         return None
-    is_nested = not isinstance(given, str) and any(
-        np.ndim(each) for each in np.array(given, object)
-    )
-    columns = [*given] if is_nested else [given]
+    wanted = "a list of numbers or of text, or one such list for each column"
+    require("levels", given := [*given] if isinstance(given, range) else given, list[Any], wanted)
+    columns = [*given] if any(map(np.ndim, given)) else [given]
     for column in columns:
         kind = list[str] if any(isinstance(v, str) for v in np.ravel(column)) else list[float]
-        require("levels", column, kind, "a list of numbers or of text, or one for each column")
+        require("levels", column, kind, wanted)
         is_finite = all(isinstance(v, str) or math.isfinite(v) for v in column)
         if not (is_finite and 0 < len(set(column)) == len(column) <= factors.MAX_LEVELS):
             raise ValueError(f"A column needs 1 to {factors.MAX_LEVELS} distinct, finite levels.")
@@ -68,7 +67,7 @@ class Categorical(Homogeneous):
     def for_parameters(self, given: Named) -> Family:
         shape = np.shape(given.get("probabilities", ()))
         return (
-            self if self.levels is not None or len(shape) < 2 else Categorical([*range(shape[-1])])
+            self if self.levels is not None or len(shape) < 2 else Categorical(range(shape[-1]))
         )
 
     @property
