@@ -100,7 +100,7 @@ def speed(sets: int, theirs: int | None, peers: list[str], rscript: str) -> None
         print(
             f"  {peer:8} {seconds:7.1f} s   jaxmix {own[peer][0]:5.2f} s"
             f"   {seconds / own[peer][0]:4.0f}×   log-likelihood, ours less theirs: "
-            f"{gaps.min():.4f} to {gaps.max():.4f}",
+            f"{gaps.min():.2g} to {gaps.max():.2g}",
             flush=True,
         )
 

@@ -18,6 +18,9 @@ from jaxmix.search.backend import Backend
 from jaxmix.search.solution import Status
 from jaxmix.tables import DataError
 
+_SMALL_TABLE = 512
+"""Starts visit a data set's padding too, so a table of so few cells has a program of its own."""
+
 
 def screened(
     datasets: Mapping[int, Data], fitted: Fitted, backend: Backend
@@ -52,7 +55,10 @@ def screened(
             fitted.solutions.status[index] = Status.INFEASIBLE.code
             fitted.solutions.n[index] = with_atoms(n, found.findings.atoms)[0]
             continue
-        groups[form, backend.capacity(len(data))][index] = data
+        capacity = backend.capacity(len(data))
+        if model.is_tabular and len(data) <= _SMALL_TABLE:
+            capacity = min(capacity, _SMALL_TABLE)
+        groups[form, capacity][index] = data
     return groups
 
 

@@ -19,6 +19,9 @@ from jaxmix.families.model import Conditions, Free, Mixing, Model, Named, Statis
 from jaxmix.observations import Data
 from jaxmix_kernels import Layout
 
+_SHORTEST_TILE = 512
+"""A row costs so little that a shorter tile's time goes on starting its kernels."""
+
 
 @dataclasses.dataclass(frozen=True)
 class ColumnsModel(Model):
@@ -62,6 +65,10 @@ class ColumnsModel(Model):
     def may_be_constant(self) -> Bool[np.ndarray, " columns"]:
         p, *others = self.form.widths
         return np.array([*self.family.are_discrete(p), *[False] * sum(others)])
+
+    @property
+    def is_tabular(self) -> bool:
+        return not (self._has_scale or any(self.form.widths[1:]))
 
     @property
     def relates_responses(self) -> bool:
@@ -130,7 +137,8 @@ class ColumnsModel(Model):
             own = self._each(lambda law: law.sums, free, shares, self._parts(part))
             return found.statistics(own, part)
 
-        return data.over_tiles(sums_of, under.visit.tile)
+        tile = under.visit.tile
+        return data.over_tiles(sums_of, tile and max(tile, math.gcd(len(data), _SHORTEST_TILE)))
 
     def update(self, free: Free, statistics: Statistics, under: Conditions) -> Update:
         strengths = [under.strength] * len(self.blocks)
