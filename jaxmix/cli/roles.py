@@ -19,6 +19,9 @@ _CALLED = {
     "covariates": "a covariate",
     "concomitants": "a concomitant",
     "sample_weight": "a weight",
+    "offset": "an offset",
+    "trials": "a number of trials",
+    "mixed": "a column beside categories",
 }
 
 
@@ -36,7 +39,7 @@ def checked(
             f"censored value, which {_CALLED[role]} cannot have. Put numbers in the place of its "
             f"{np.count_nonzero(sides[:, column]):,} such cells, or choose another column."
         )
-    if role != "sample_weight":
+    if role not in ("sample_weight", "trials"):
         doubts.check_missing_codes(frame.mask(sides != 0), may_stop)
     if not sides.any():
         return frame

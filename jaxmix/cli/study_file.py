@@ -12,6 +12,7 @@ from msgspec import Meta
 import jaxmix as jm
 from jaxmix.checks import require, require_count
 from jaxmix.cli.options import CRITERIA, FAMILIES, one_of
+from jaxmix.families import Columnwise
 from jaxmix.studies import Scenario
 from jaxmix.tables import MAX_COLUMNS
 
@@ -24,7 +25,16 @@ _ESTIMATORS = {
     "minimum-l2": "MinimumL2",
     "double-smoothed": "DoubleSmoothed",
 }
-_PARAMETERS = ("weights", "loc", "scale", "scale_matrix", "covariance", "coef", "df", "gate")
+_PARAMETERS: tuple[str, ...] = (
+    "weights",
+    "loc",
+    "scale",
+    "scale_matrix",
+    "covariance",
+    "coef",
+    "df",
+    "gate",
+)
 _ROW = Annotated[list[float], Meta(max_length=MAX_COLUMNS)]
 _OF_COMPONENT = Annotated[list[float | _ROW], Meta(max_length=MAX_COLUMNS)]
 _ARRAY = float | Annotated[list[float | _OF_COMPONENT], Meta(max_length=MAX_COLUMNS)]
@@ -83,9 +93,15 @@ def _scenario(place: str, table: Any) -> Scenario:
 
 
 def _mixture(place: str, table: Any, also: Collection[str] = ()) -> jm.Mixture:
-    _require_keys(place, table, ("family", *_PARAMETERS, *also), required=["weights"])
-    family = _instance(FAMILIES, table.get("family", "gaussian"))
-    given = {key: table[key] for key in _PARAMETERS if key in table}
+    family = _instance(FAMILIES, _table(place, table).get("family", "gaussian"))
+    names, own = _PARAMETERS, dict(table)
+    if isinstance(family, Columnwise):
+        names = ("weights", *family.parameter_names, "gate")
+        for column in family.reading.columns or ():  # TOML reads age.loc as a table, age.
+            if isinstance(own.get(column), dict) and column not in ("family", *also):
+                own |= {f"{column}.{key}": value for key, value in own.pop(column).items()}
+    _require_keys(place, own, ("family", *names, *also), required=["weights"])
+    given = {key: own[key] for key in names if key in own}
     try:
         for key, value in given.items():
             require(key, value, _ARRAY, f"numbers, in lists of at most {MAX_COLUMNS}")
@@ -111,6 +127,10 @@ def _instance(classes: Mapping[str, str], given: Any) -> Any:
     keywords = dict(given) if isinstance(given, dict) else {"name": given}
     if not isinstance(name := keywords.pop("name", None), str):
         raise ValueError(f"{given!r} needs a name, one of {', '.join(classes)}.")
+    if classes is FAMILIES and name.lower() == "independent":
+        _require_keys("the family independent", keywords, ["columns"], required=["columns"])
+        columns = _table("columns", keywords["columns"]).items()
+        return jm.Independent({column: _instance(FAMILIES, own) for column, own in columns})
     choice = one_of(classes)(name)
     return getattr(jm, classes[choice.name])(*choice.numbers, **keywords)
 

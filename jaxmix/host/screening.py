@@ -40,7 +40,7 @@ def screen_all(
     samples: dict[int, Screened | DataError] = {}
     by_length = defaultdict(list)
     for index, data in enumerate(datasets):
-        extras = data.weight, data.ends, data.jitter, window
+        extras = data.weight, data.ends, data.jitter, data.offset, data.trials, window
         if all(extra is None for extra in extras) and data.widths == (1, 0, 0) and len(data):
             by_length[len(data)].append(index)
     for indices in by_length.values():
@@ -74,7 +74,7 @@ def screen(dataset: Data, policy: Policy, window: Window) -> Screened:
         tallies = Tally.of_columns(data)
     if is_raw and policy.sets_aside:
         data, tallies, findings = _set_aside(data, tallies, findings, np.flatnonzero(keep), policy)
-    validity.check_ranges(data.values, labels)
+    validity.check_ranges(data.values, labels, policy.may_be_constant)
     data = _merged(data, tallies).replace(averaged=np.bool_(data.averaged or False))
     if is_raw:
         data = cells.with_cells(data, tallies, policy)
@@ -82,7 +82,8 @@ def screen(dataset: Data, policy: Policy, window: Window) -> Screened:
         grid = {"floor": LEAST_STEPS * step} if policy.has_floor else {"rounding": step}
         findings = findings._replace(averaged=bool(data.averaged), **grid)
     data = data if window is None else _merged(data.within(window), [])
-    validity.check_independent(data.values, labels, data.widths)
+    first = 0 if policy.relates_responses else p
+    validity.check_independent(data.values[first:], labels[first:], (p - first, *data.widths[1:]))
     return Screened(data, findings)
 
 
@@ -120,10 +121,10 @@ def _merged(data: Data, tallies: list[Tally]) -> Data:
     """The distinct rows and their weights, sorted along a direction that ignores the units. Rows
     with more intervals come first.
     """
-    if len(data.values) == 1 and data.ends is None and data.jitter is None:
+    if len(told := data.told) == 1 and data.ends is None and data.jitter is None:
         values, counts = (tallies or Tally.of_columns(data))[0]
         return data.replace(values=values[None], weight=counts)
-    key, told = sort_key(data.values), data.values
+    key = sort_key(told)
     if data.ends is None:
         order = key.argsort()
     else:

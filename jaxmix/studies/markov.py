@@ -55,7 +55,7 @@ class HiddenMarkov(eqx.Module):
         self, n: int, *, seed: Seed, covariates: Any = None, return_labels: bool = False
     ) -> Any:
         """`n` consecutive draws; with their states, on request."""
-        rows = as_rows(self.mixture, np.zeros((n, self.mixture.p)), covariates)
+        rows = as_rows(self.mixture, np.zeros((n, self.mixture.p)), covariates=covariates)
         if is_traced((self, rows, seed)):
             draws, states = _draw(self, rows, as_key(seed))
         else:
