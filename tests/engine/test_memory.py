@@ -11,7 +11,7 @@ from jaxmix.host.batching import for_each
 from jaxmix.host.machine import Machine
 from jaxmix.observations import Data
 from jaxmix.search.plan import Plan
-from tests.engine.jobs import Logistic, Poisson
+from tests.engine.jobs import Geometric, Logistic
 
 MB = 2**20
 
@@ -37,7 +37,9 @@ CASES = [
     case("1,000 starts", 2000, (32, 0, 0), sets=1, starts=1000, memory=64 * MB),
     case("256 columns", 2000, (256, 0, 0), sets=1, max_k=7, memory=512 * MB),
     case("custom", 30_000, family=Logistic()),
-    case("custom, with an estimate", 30_000, family=Poisson()),
+    case("custom, with an estimate", 30_000, family=Geometric()),
+    case("counts", 10_000, (1, 4, 0), family=jm.NegativeBinomial()),
+    case("categories", 10_000, (20, 0, 0), family=jm.Categorical(levels=list(range(6)))),
     case("ties", 10_000, (2, 0, 0), {"has_ties": True}),
     case("bins", 3000, form={"intervals": 1}, sets=1, truncation=(0, None)),
     case("boxes", 1000, (4, 0, 0), {"intervals": 4}, sets=1, max_k=2, memory=128 * MB),
