@@ -34,7 +34,7 @@ def with_cells(data: Data, tallies: list[Tally], policy: Policy) -> Data:
         return data.replace(rounding=np.array([tally.gap(0.25) for tally in tallies]))
     if not _is_coarse(data, tallies, grids, policy):
         return data
-    if len(grids) == 1 and grids[0].step and policy.takes_intervals:
+    if len(grids) == 1 and grids[0].step and not len(grids[0].breaks) and policy.takes_intervals:
         return binned(data.replace(jitter=None, rounding=np.array([grids[0].step])))
     return data.replace(averaged=np.bool_(policy.takes_missing))
 

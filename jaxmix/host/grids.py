@@ -20,31 +20,39 @@ class Grid(NamedTuple):
     """The values at which the width changes."""
     widths: Float[np.ndarray, " breaks+1"]
     step: float
-    """The one width of an even grid, and otherwise 0."""
+    """That of an even grid, and otherwise 0."""
 
     @staticmethod
     def of(tally: Tally) -> "Grid":
-        """It is even if most values lie a whole number of usual gaps apart, and none is a heap. A
-        heap was rounded more coarsely: its cell would hold as many other rows again.
+        """It is even if most values lie a whole number of usual gaps apart. A sparse one is not, but
+        its cells are no narrower than its step. A heap was rounded more coarsely: its cell would
+        hold as many other rows again.
         """
         if not tally.is_tied:
             return Grid(tally.values[:0], np.zeros(1), 0.0)
         values, counts = tally = _without_noise(tally)
-        gaps = np.diff(values)
-        step = gaps[abs(gaps / tally.gap(0.5) - 1) < 0.01].mean()
-        places = (values - values[counts.argmax()]) / step
-        is_even = (abs(places - places.round()) < 0.01).mean() >= _ON_GRID
-        heaped = heaps(tally)
-        if is_even and not len(heaped):
-            return Grid(values[:0], np.array([step]), float(step))
-        widths = np.full(len(values), step) if is_even else _uneven(tally)
+        step, heaped = _step(tally, tally.gap(0.5)), heaps(tally)
+        if step and not len(heaped):
+            return Grid(values[:0], np.array([step]), step)
+        widths = np.full(len(values), step or _step(tally, tally.gap(0)))
+        widths = widths if step else np.maximum(widths, _uneven(tally))
         widths[heaped] = np.maximum(widths[heaped], tally.reach(heaped, counts[heaped]))
         changes = np.flatnonzero(np.diff(widths)) + 1
-        return Grid(values[changes], widths[np.r_[0, changes]], 0.0)
+        return Grid(values[changes], widths[np.r_[0, changes]], step)
 
     def widths_at(self, column: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
         """0 for a missing cell."""
         return self.widths[np.searchsorted(self.breaks, column, "right")] * ~np.isnan(column)
+
+
+def _step(tally: Tally, gap: float) -> float:
+    """The step near this gap that most of the values are multiples of, or 0."""
+    gaps = np.diff(tally.values)
+    multiples = np.round(gaps / gap)
+    is_whole = abs(gaps / gap - multiples) < 0.01
+    step = gaps[is_whole].sum() / multiples[is_whole].sum()
+    places = (tally.values - tally.values[tally.counts.argmax()]) / step
+    return float(step) * bool((abs(places - places.round()) < 0.01).mean() >= _ON_GRID)
 
 
 def _uneven(tally: Tally) -> Float[np.ndarray, " distinct"]:

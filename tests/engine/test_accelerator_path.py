@@ -30,8 +30,8 @@ def across_the_grain(key, n):
     return x.at[0, 1].add(4 * jax.random.bernoulli(key))
 
 
-def study(truth, replicates=16):
-    return jm.study(truth, 300, replicates, max_k=2, seed=3, progress=False)
+def study(truth, replicates=16, **options):
+    return jm.study(truth, 300, replicates, max_k=2, seed=3, progress=False, **options)
 
 
 def test_a_chunk_of_a_study_is_one_upload_and_one_download_of_its_records(pretend, monkeypatch):
@@ -70,9 +70,9 @@ def test_so_is_any_other_batch(pretend, work):
     ids=["mixture", "awkward", "two columns", "regression"],
 )
 def test_a_study_has_the_fits_that_the_host_gets(pretend, truth):
-    on_host = study(truth, 40)
+    on_host = study(truth, 40, set_aside=True)
     pretend()
-    on_device = study(truth, 40)
+    on_device = study(truth, 40, set_aside=True)
     expected, found = on_host.evidence(300), on_device.evidence(300)
     np.testing.assert_array_equal(found.n, expected.n)
     np.testing.assert_allclose(found.log_likelihoods[:, 0], expected.log_likelihoods[:, 0])

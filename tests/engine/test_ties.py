@@ -253,3 +253,9 @@ def test_every_row_of_an_awkward_table_is_accounted_for(rng):
         assert not np.isinf(rows.values).any()
         assert rows.jitter is None or np.isfinite(rows.jitter).all()
     assert screened_tables > 200
+
+
+@slow
+def test_two_scales_of_one_temperature_add_no_component(rng):
+    celsius = rng.normal(np.repeat([10, 25], 500), 3, (8, 1000))
+    assert (jm.select_many(np.stack([celsius, 1.8 * celsius + 32], 2).round(2)).k == 2).all()
