@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxmix.host.ties import Tally, heaps
+from jaxmix.host.ties import BLOCK_RATIO, Tally, heaps
 
 _ON_GRID = 0.75
 """The share of an even grid's distinct values that lie on it. The rest are imputed, or slips."""
@@ -24,9 +24,9 @@ class Grid(NamedTuple):
 
     @staticmethod
     def of(tally: Tally) -> "Grid":
-        """It is even if most values lie a whole number of usual gaps apart. A sparse one is not, but
-        its cells are no narrower than its step. A heap was rounded more coarsely: its cell would
-        hold as many other rows again.
+        """It is even if most values lie a whole number of usual gaps apart. A sparse one is not,
+        but its cells are no narrower than its step. A heap was rounded more coarsely: its cell
+        would hold as many other rows again.
         """
         if not tally.is_tied:
             return Grid(tally.values[:0], np.zeros(1), 0.0)
@@ -64,6 +64,8 @@ def _uneven(tally: Tally) -> Float[np.ndarray, " distinct"]:
     at = np.flatnonzero(counts >= 2)
     own = counts[at]
     widths[at] = np.minimum(tally.reach(at, own / 2), 2 * tally.reach(at, np.floor(np.sqrt(own))))
+    # A few ties can be chance, and say nothing of how sparse the grid is there.
+    widths[at] = np.minimum(widths[at], np.where(own < BLOCK_RATIO, tally.gap(0.25), np.inf))
     # Values crowd the edge of the hole round a busier one, as fractions do round ½. So they share
     # its width.
     others = np.clip(at + np.arange(-_EDGE_VALUES, _EDGE_VALUES + 1)[:, None], 1, len(values) - 2)
