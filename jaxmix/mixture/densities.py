@@ -62,7 +62,8 @@ def label(
 ) -> Int[Array, " n"]:
     joint, factor = _joint(mixture, data, missing, **cells)
     values = joint + jnp.log(factor)
-    return jnp.where(jnp.isnan(values).any(0), -1, values.argmax(0))
+    is_impossible = jnp.atleast_2d(mixture.family.is_outside(data)).any(0)
+    return jnp.where(jnp.isnan(values).any(0) | is_impossible, -1, values.argmax(0))
 
 
 def _joint(

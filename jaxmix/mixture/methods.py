@@ -101,7 +101,9 @@ class Mixture(MixtureTree):
         return at_points(densities.posterior, self, x, given)
 
     def predict(self, x: Any, **given: Unpack[Given]) -> Any:
-        """Each row's most probable component or atom, from 0; −1 if nothing is observed."""
+        """Each row's most probable component or atom, from 0. It is −1 if nothing is observed, or
+        a cell lies outside a built-in family's support.
+        """
         return at_points(densities.label, self, x, given)
 
     def cdf(self, x: Any, **given: Unpack[Given]) -> Any:

@@ -34,6 +34,7 @@ JOBS = {
 SLOW_JOBS = {
     "custom": ({"x": PAIR}, {"family": Logistic()}),
     "counts": ({"x": rng.poisson(2 + 200 * LABELS).astype(float)}, {"family": Geometric()}),
+    "skewed": ({"x": np.exp(PAIR / 2)}, {"family": jm.Gamma()}),
     "gradient": ({"x": PAIR}, {"estimator": jm.Gradient()}),
     "pseudo": ({"x": PAIR}, {"estimator": jm.PseudoLikelihood()}),
     "smoothed": ({"x": PAIR}, {"estimator": jm.DoubleSmoothed(0.5)}),

@@ -125,6 +125,7 @@ def test_text_categories_are_matched_by_name_and_level():
     mixture = jm.Mixture(family, [1], probabilities=[[[0.2, 0.8, 0], [0.5, 0, 0.5]]])
     rows = pd.DataFrame({"a": ["yes", None, "no", "no"], "b": [5, 3, 1, 2]})
     np.testing.assert_allclose(np.exp(mixture.log_prob(rows)), [0.4, 0.5, 0, 0])
+    assert mixture.predict(rows.iloc[[0, 3]]).tolist() == [0, -1]
     assert mixture.marginal(0).family == jm.Categorical(["no", "yes"])
 
 

@@ -66,9 +66,7 @@ class Categorical(Homogeneous):
 
     def for_parameters(self, given: Named) -> Family:
         shape = np.shape(given.get("probabilities", ()))
-        return (
-            self if self.levels is not None or len(shape) < 2 else Categorical(range(shape[-1]))
-        )
+        return self if self.levels is not None or len(shape) < 2 else Categorical(range(shape[-1]))
 
     @property
     def reading(self) -> Reading:
