@@ -4,7 +4,7 @@ import functools
 import math
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -15,12 +15,14 @@ from tqdm.auto import tqdm
 
 from jaxmix.families.model import Form
 from jaxmix.host import devices, grouping
+from jaxmix.host.budget import Budget
 from jaxmix.host.devices import Advance, Placement
 from jaxmix.host.fitted import Fitted
 from jaxmix.host.machine import Machine
 from jaxmix.observations import Data
 from jaxmix.search.plan import Plan
 from jaxmix.search.problem import Options
+from jaxmix.search.solution import Solution, Status
 from jaxmix.tables import DataError
 
 _SMALL_JOB = 2**16
@@ -84,6 +86,13 @@ class _Chunk(NamedTuple):
     cells: int
 
 
+class _Batch(NamedTuple):
+    where: Int[np.ndarray, " sets"]
+    """The job's index of each real data set. They come first in `data`."""
+    data: Data
+    form: Form
+
+
 class _Job:
     """Fills in `fitted`. Each chunk writes only its own rows."""
 
@@ -93,6 +102,7 @@ class _Job:
         self.datasets, self.plan = datasets, plan
         self.options, self.seeds = plan.numbers(widths, np.float64), seeds
         self.machine = Machine(plan, len(datasets))
+        self.budget = Budget(self.machine.memory)
         self.fitted = Fitted.blank(plan, widths, len(datasets))
         for index, item in enumerate(datasets):
             if isinstance(item, DataError):
@@ -111,7 +121,7 @@ class _Job:
         chunks = []
         for size, indices in sorted(by_capacity.items(), reverse=True):
             share = math.ceil(len(indices) / machine.threads)
-            parts = math.ceil(len(indices) / self._place(Form(widths), size, share).sets)
+            parts = math.ceil(len(indices) / _place(machine, Form(widths), size, share).sets)
             # So that the threads end together.
             if machine.backend.in_turn and len(machine.devices) == 1:
                 parts = min(machine.threads * math.ceil(parts / machine.threads), len(indices))
@@ -124,32 +134,84 @@ class _Job:
         datasets = {index: self.datasets[index] for index in chunk.indices}
         groups = grouping.screened(datasets, self.fitted, self.machine.backend)
         for (form, capacity), samples in groups.items():
-            placement = self._place(form, capacity, chunk.share)
-            while where := list(samples)[: placement.sets]:
-                # Popped, so that long data is held only once.
-                batch = grouping.stacked([*map(samples.pop, where)], capacity, placement)
-                self._fit_batch(np.array(where), batch, form, placement, advance)
+            by_order = defaultdict(list)
+            for index, data in samples.items():
+                by_order[self.machine.highest_order(form, len(data))].append(index)
+            for max_k, indices in by_order.items():
+                machine = self.machine.up_to(max_k)
+                for where, placement in self._cut(indices, machine, form, capacity, chunk.share):
+                    # Popped, so that long data is held only once.
+                    batch = grouping.stacked([*map(samples.pop, where)], capacity, placement)
+                    self._fit_batch(_Batch(where, batch, form), machine, placement, advance)
+
+    def _cut(
+        self, indices: Any, machine: Machine, form: Form, capacity: int, share: int
+    ) -> Iterator[tuple[Int[np.ndarray, " sets"], Placement]]:
+        """Each batch is placed when its turn comes, since the budget may have been halved."""
+        while len(indices):
+            machine.memory = self.budget.total
+            placement = _place(machine, form, capacity, share)
+            part, indices = np.split(indices, [placement.sets])
+            yield part, placement
 
     def _fit_batch(
-        self,
-        where: Int[np.ndarray, " sets"],
-        batch: Data,
-        form: Form,
-        placement: Placement,
-        advance: Advance,
+        self, batch: _Batch, machine: Machine, placement: Placement, advance: Advance
     ) -> None:
         """Data sets whose clusters prove too narrow for float32 are searched again."""
-        fast, precise = (self.machine.search(form, precise) for precise in (False, True))
+        where, data, form = batch
+        search, seeds = machine.search(form), None if self.seeds is None else self.seeds[where]
+        options = self.options
+        if search.max_k < self.plan.max_k:
+            options = machine.plan.numbers(form.widths, np.float64)
+        options = for_each(options, data.weight[: len(where)].sum(1), seeds)
         report = advance and (lambda share: advance(share * len(where)))
-        seeds = None if self.seeds is None else self.seeds[where]
-        options = for_each(self.options, batch.weight[: len(where)].sum(1), seeds)
-        found = placement.fit(fast, batch, options, report)
-        self.fitted.put(where, found)
+        try:
+            with self.budget.taking(placement.memory):
+                found = placement.fit(search, data, options, report)
+        except jax.errors.JaxRuntimeError as error:
+            if not devices.is_exhausted(error):
+                raise
+            found, cause = None, str(error)  # Leaving the handler frees what the attempt held.
+        if found is None:
+            self._fit_in_half(batch, machine, placement, cause)
+            return
+        self.fitted.put(where, self._with_infeasible(found, len(where)))
         again = np.flatnonzero(found.needs_precision[: len(where), 0])
-        if len(again) and precise != fast:
-            batch = devices.taken(batch, np.resize(again, placement.sets))
-            found = placement.fit(precise, batch, devices.taken(options, again))
-            self.fitted.put(where[again], found)
+        if len(again) and search.is_retried:
+            self._fit_again(batch, again, machine.precise())
 
-    def _place(self, form: Form, capacity: int, share: int) -> Placement:
-        return self.machine.place(form, capacity, share, self.machine.memory / self.machine.threads)
+    def _fit_in_half(self, batch: _Batch, machine: Machine, failed: Placement, cause: str) -> None:
+        """After a device has run out. What was in flight is halved, for the rest of the job."""
+        half = min(machine.memory, failed.memory * machine.threads) / 2
+        machine.memory = self.budget.total = min(self.budget.total, half)
+        smaller = _place(machine, batch.form, len(batch.data), len(batch.where))
+        if smaller.memory >= failed.memory > half:
+            raise MemoryError(
+                f"The device has no room for one data set, which takes about "
+                f"{failed.memory / 2**20:,.0f} MiB however it is cut. Free its memory, or use "
+                f"fewer rows, columns or orders. {cause}"
+            )
+        self._fit_again(batch, np.arange(len(batch.where)), machine)
+
+    def _fit_again(self, batch: _Batch, chosen: Int[np.ndarray, " sets"], machine: Machine) -> None:
+        for part, placement in self._cut(chosen, machine, batch.form, len(batch.data), len(chosen)):
+            data = devices.taken(batch.data, np.resize(part, placement.sets))
+            data.weight[len(part) :] = 0
+            self._fit_batch(_Batch(batch.where[part], data, batch.form), machine, placement, None)
+
+    def _with_infeasible(self, found: Solution, count: int) -> Solution:
+        """With the infeasible orders that the search left out."""
+        if found.status.shape[1] == len(self.plan.orders):
+            return found
+        whole = Fitted.blank(self.plan, self.fitted.widths, count).solutions
+        is_valid = found.status[:count, 0] != Status.INVALID.code
+        whole.status[is_valid] = Status.INFEASIBLE.code
+        whole.n[:] = found.n[:count, :1]
+        for mine, theirs in zip(*map(jax.tree.leaves, (whole, found)), strict=True):
+            mine[tuple(map(slice, theirs[:count].shape))] = theirs[:count]
+        return whole
+
+
+def _place(machine: Machine, form: Form, capacity: int, count: int) -> Placement:
+    """For one thread's data sets."""
+    return machine.place(form, capacity, count, machine.memory / machine.threads)

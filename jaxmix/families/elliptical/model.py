@@ -22,6 +22,7 @@ from jaxmix.families.model import (
     LEAST_STEPS,
     TINY_MASS,
     Conditions,
+    Form,
     Free,
     Mixing,
     Model,
@@ -96,8 +97,12 @@ class EllipticalModel(Model):
         return is_plain and self.form.widths[0] == 1
 
     @property
-    def scaling(self) -> Literal["own", "common"]:
-        return "common" if self.is_round else "own"
+    def scaling(self) -> Literal["joint", "own", "common"]:
+        if self.is_round:
+            return "common"
+        p = self.form.widths[0]
+        is_plain = self.form == Form((p, 0, 0))  # Cells, tied or missing, lie along the columns.
+        return "joint" if p > 1 and is_plain and not self._is_diagonal else "own"
 
     @property
     def coreset(self) -> Literal["nodes", "subsample"]:
@@ -357,8 +362,9 @@ class EllipticalModel(Model):
             scatter = moments[:, c:, c:] - linalg.matmul(coef, moments[:, :c, c:])
             return coef, scatter / (moments[:, :1, :1] + TINY_MASS)
         response, design = split(points, p, c)
-        gram = einsum("kn,abn->kab", weights, design[:, None] * design)
-        coef = linalg.divide(einsum("kn,pcn->kpc", weights, response[:, None] * design), gram)
+        weighted = weights[:, None] * design
+        gram = einsum("kan,bn->kab", weighted, design)
+        coef = linalg.divide(einsum("kcn,pn->kpc", weighted, response), gram)
         residual, count = response - linalg.matmul(coef, design[None]), gram[:, :1, :1]
         if self.form.missing:
             seen = ~jnp.isnan(data.values[:p])
