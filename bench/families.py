@@ -17,7 +17,7 @@ import numpy as np
 import jaxmix as jm
 from tests.families.laws import CASES
 
-N, K, STARTS, ITEMS = 1000, 3, 8, 10
+N, K, STARTS = 1000, 3, 8
 Timed = tuple[float, np.ndarray]
 """CPU seconds, and each data set's log-likelihood."""
 
@@ -47,10 +47,10 @@ def regressions(sets: int) -> np.ndarray:
     return np.dstack([rng.poisson(np.exp((own * design).sum(2))), design[..., 1:]])
 
 
-def classes(sets: int) -> np.ndarray:
+def classes(sets: int, items: int) -> np.ndarray:
     """Binary items: one class agrees with all, one with none, and one with half."""
     rng = np.random.default_rng(0)
-    chances = np.where(np.arange(ITEMS) < np.array([[ITEMS], [0], [ITEMS // 2]]), 0.8, 0.2)
+    chances = np.where(np.arange(items) < np.array([[items], [0], [items // 2]]), 0.8, 0.2)
     own = chances[rng.choice(K, (sets, N), p=[0.4, 0.35, 0.25])]
     return (rng.random(own.shape) < own).astype(float)
 
@@ -85,9 +85,9 @@ def stepmix(datasets: np.ndarray) -> Timed:
         return _timed(lambda: np.array([*map(fit, datasets)]))
 
 
-def speed(sets: int, theirs: int | None, peers: list[str], rscript: str) -> None:
+def speed(sets: int, theirs: int | None, peers: list[str], rscript: str, p: int) -> None:
     print(f"{sets} data sets of n = {N:,}, k = {K}, {STARTS} starts")
-    counts, items = regressions(sets), classes(sets)
+    counts, items = regressions(sets), classes(sets, p)
     own = {}
     if "flexmix" in peers:
         own["flexmix"] = ours(counts[..., 0], covariates=counts[..., 1:], family=jm.Poisson())
@@ -116,6 +116,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help="orders, speed or both, which is the default")
     parser.add_argument("--sets", type=int, help="default: 100 for orders, and 200 for speed")
     parser.add_argument("--peer-sets", type=int, help="time the peers on fewer, and scale it up")
+    parser.add_argument("--items", type=int, default=10, help="of the latent class model")
     parser.add_argument("--families", nargs="+", default=[], choices=CASES)
     parser.add_argument("--peers", nargs="+", default=["flexmix", "poLCA", "stepmix"])
     parser.add_argument("--rscript", default="Rscript", help="one that has the R peers")
@@ -123,4 +124,4 @@ if __name__ == "__main__":
     if "orders" in (given.parts or ["orders"]):
         orders(given.sets or 100, given.families)
     if "speed" in (given.parts or ["speed"]):
-        speed(given.sets or 200, given.peer_sets, given.peers, given.rscript)
+        speed(given.sets or 200, given.peer_sets, given.peers, given.rscript, given.items)
