@@ -13,6 +13,8 @@ BLOCK_RATIO = 5
 _FEWEST_FOR_BLOCKS = 20
 """Distinct values. With fewer, a column is a scale of scores, and any one of them may be common."""
 _NEIGHBOURS = 5
+_MOST_EXPLAINED = 3
+"""× the column's ordinary ties. A hole that would hold more is a gap between clusters."""
 _CHANCE_TIES = 0.01
 _CELL_LOSS = math.log(2 * math.pi * math.e / 12) / 2
 """For each row, of a normal density that is fitted to one cell and averaged over it."""
@@ -99,9 +101,8 @@ def blocks(tally: Tally) -> Int[np.ndarray, " blocks"]:
     first, last = np.minimum(first, inner - 1), np.minimum(last, len(values) - 1)
     density = (through[last] - through[first] - counts[inner]) / (values[last] - values[first])
     cell = np.minimum(values[inner] - values[inner - 1], values[inner + 1] - values[inner])
-    expected[inner] = np.max(
-        [expected[inner], counts[inner - 1], counts[inner + 1], density * cell], 0
-    )
+    explained = np.minimum(density * cell, _MOST_EXPLAINED * expected[inner])
+    expected[inner] = np.max([expected[inner], counts[inner - 1], counts[inner + 1], explained], 0)
     is_block = counts >= BLOCK_RATIO * np.maximum(expected, 1)
     # In heaped data, an end is only one more heap.
     others = counts[np.setdiff1d(heaps(tally), np.flatnonzero(is_block))]

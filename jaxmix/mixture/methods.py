@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmix import linalg
 from jaxmix.checks import require_instance
 from jaxmix.families import Family, Gaussian
 from jaxmix.intervals import Intervals
@@ -166,7 +167,8 @@ class Mixture(MixtureTree):
         xp = jnp if is_traced((self, list(given.values()))) else np
         values = xp.asarray(list(given.values()), dtype=float)
         rows = self.scale_matrix[:, known]
-        slopes = xp.linalg.solve(rows[:, :, known], rows[:, :, rest])
+        own, across = rows[:, :, known], rows[:, :, rest]
+        slopes = np.linalg.solve(own, across) if xp is np else linalg.divide(across.mT, own).mT
         shift = (slopes * (values - self.loc[:, known])[..., None]).sum(1)
         explained = (slopes[..., None] * rows[:, :, None, rest]).sum(1)
         margin = self.marginal(list(given))

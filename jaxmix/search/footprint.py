@@ -29,7 +29,7 @@ def of_row(model: Model, k: int, layout: Layout, itemsize: int) -> int:
         numbers += 4 * k * model.size
     if form.needs_cdf:  # A box's probability at every node, and all that its gradient keeps.
         sides = max(form.intervals, 1)
-        nodes = len(boxes._rule(sides, np.dtype(f"f{itemsize}"))[1])
+        nodes = len(boxes.rule(sides, np.dtype(f"f{itemsize}"))[1])
         numbers += k * sides * (48 * nodes + 8 * (form.missing + sides) * columns)
     return numbers * itemsize
 

@@ -73,11 +73,11 @@ def test_data_and_replicates_are_searched_alike(selection, monkeypatch):
 
 @pytest.mark.parametrize("method", ["nonparametric", "parametric"])
 def test_orders_of_clear_clusters(selection, method):
-    boot = selection.bootstrap(40, method=method)
-    assert boot.orders.tolist() == [1, 2, 3] and boot.counts.sum() == 40
+    boot = selection.bootstrap(400, method=method)
+    assert boot.orders.tolist() == [1, 2, 3] and boot.counts.sum() == 400
     assert boot.counts[0] == 0 and boot.shares[1] > 0.8
     assert boot.to_frame().query("chosen").k.tolist() == [2]
-    assert f"40 {method} replicates" in boot._repr_html_()
+    assert f"400 {method} replicates" in boot._repr_html_()
 
 
 def test_orders_use_the_selections_criterion(selection):
@@ -91,7 +91,9 @@ def test_standard_errors_of_clusters_that_do_not_overlap(selection, method):
     scale, errors = selection.best.mixture.scale, boot.standard_errors
     np.testing.assert_allclose(errors["weights"], np.sqrt(150 * 250 / 400**3), rtol=0.12)
     np.testing.assert_allclose(errors["loc"], scale / np.sqrt(sizes), rtol=0.12)
-    np.testing.assert_allclose(errors["scale"], scale / np.sqrt(2 * sizes), rtol=0.2)
+    excess = [stats.kurtosis(part) * (method == "nonparametric") for part in np.split(PAIR, [150])]
+    expected = scale * np.sqrt(np.add(excess, 2) / (4 * sizes))
+    np.testing.assert_allclose(errors["scale"], expected, rtol=0.12)
     ranked = np.sort(selection.best.bootstrap(39, method=method).samples["loc"], axis=0)
     intervals = selection.best.bootstrap(39, level=0.9, method=method).intervals
     np.testing.assert_allclose(intervals["loc"], ranked[[1, 37]])
@@ -109,7 +111,7 @@ def test_equal_means_do_not_switch_labels():
 def test_rows_that_were_set_aside_stay_aside():
     fit = jm.fit(np.r_[PAIR, np.full(40, 9.0), np.nan, 1e6], 2)
     assert (len(fit.atoms), fit.outliers, fit.n_dropped) == (1, (441,), 1)
-    np.testing.assert_array_equal(observed(fit).x[:, 0], PAIR)
+    np.testing.assert_array_equal(observed(fit).x[:, 0], np.sort(PAIR))
 
 
 def test_weights_are_counts():

@@ -66,8 +66,8 @@ def log_probabilities(
     )
     box = einsum("spn,ekpn->sekn", axes, offsets - mean)
     is_open = (picked[:, None] & is_open).any(2) | is_spare[:, None]
-    rule = _rule(sides, box.dtype) if family.covariance == "full" else _rule(sides, None)
-    return log_density + _log_box(family, box, is_open, linalg.cholesky(matrix), *rule)
+    nodes = rule(sides, box.dtype) if family.covariance == "full" else rule(sides, None)
+    return log_density + _log_box(family, box, is_open, linalg.cholesky(matrix), *nodes)
 
 
 def log_between(family: DensityGenerator, z: Float[Array, "2 *cells"], shape: Any) -> Array:
@@ -128,7 +128,7 @@ def _log_box(
 
 
 @functools.cache
-def _rule(sides: int, dtype: np.dtype | None) -> tuple[np.ndarray, np.ndarray]:
+def rule(sides: int, dtype: np.dtype | None) -> tuple[np.ndarray, np.ndarray]:
     """Nodes in the unit cube, and their weights. Independent sides (no dtype) need only one."""
     if dtype is None or sides == 1:
         return np.full((sides - 1, 1), 0.5), np.ones(1)
