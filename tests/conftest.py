@@ -1,7 +1,22 @@
+import collections
+
 import jax
 import pytest
 
 from jaxmix.search.backend import Backend
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thin", action="store_true", help="run only part of each long sweep")
+
+
+def pytest_collection_modifyitems(config, items):
+    seen = collections.Counter()
+    for item in items if config.getoption("thin") else ():
+        if (sweep := item.get_closest_marker("sweep")) and item.get_closest_marker("slow"):
+            if seen[item.function] % sweep.args[0]:
+                item.add_marker(pytest.mark.skip(reason="--thin"))
+            seen[item.function] += 1
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -84,6 +84,7 @@ def test_a_study_has_the_fits_that_the_host_gets(pretend, truth):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["nonparametric", "parametric"])
 @pytest.mark.parametrize("histogram", [False, True], ids=["rows", "histogram"])
+@pytest.mark.sweep(3)
 def test_a_bootstrap_has_the_replicates_that_the_host_gets(pretend, method, histogram):
     values, counts = np.unique(PAIR.round(1), return_counts=True)
     fit = jm.fit(values, 2, sample_weight=1000 * counts) if histogram else jm.fit(PAIR, 2)

@@ -165,6 +165,7 @@ def test_many_starts_take_turns_and_find_no_less():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", ["cpu", "gpu", "tpu", "laplace", "pseudo", "batch"])
+@pytest.mark.sweep(2)
 def test_four_devices_fit_as_one_does(case):
     command = [sys.executable, "-m", "tests.engine.spread", case]
     subprocess.run(command, cwd=ROOT, check=True, timeout=900)

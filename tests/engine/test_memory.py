@@ -77,6 +77,7 @@ def programs_memory(plan, form, n, sets):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("plan", "form", "n", "sets"), CASES)
+@pytest.mark.sweep(2)
 def test_the_programs_are_within_the_budget(pretend, monkeypatch, plan, form, n, sets):
     pretend()
     # Only the machine code is left rough: the buffers are assigned before it is made.

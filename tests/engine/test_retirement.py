@@ -42,6 +42,7 @@ def test_each_running_fit_has_its_own_result(running, pass_bytes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.sweep(4)
 def test_every_model_has_the_same_fits_in_blocks(pretend, monkeypatch, model):
     tables, options = MODELS[model]
     expected = jm.select(**tables, **options, max_k=3)

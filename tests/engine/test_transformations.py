@@ -44,6 +44,7 @@ def test_it_lowers_with_no_callback(platform, pretend):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS | SLOW_JOBS)
+@pytest.mark.sweep(2)
 def test_every_model_under_scan_and_vmap_reaches_the_host_apis_fit(job):
     tables, options = (JOBS | SLOW_JOBS)[job]
     expected = jm.select(**tables, **options, max_k=2)
@@ -198,6 +199,7 @@ def test_both_modes_agree_with_differences_of_scipys_maxima(entry):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("job", [job for job in JOBS | SLOW_JOBS if job != "counts"])
+@pytest.mark.sweep(3)
 def test_every_models_gradient_agrees_with_differences_of_its_fits(job):
     tables, options = (JOBS | SLOW_JOBS)[job]
     estimator = options.get("estimator", jm.EM())

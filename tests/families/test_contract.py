@@ -110,6 +110,7 @@ def test_steps_never_lose_and_weights_equal_repeats_under_jit_and_vmap(case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.sweep(2)
 def test_the_search_finds_three_clear_components(case, tmp_path):
     x, given = drawn(case, 1000)
     x = with_holes(x)

@@ -72,6 +72,7 @@ def assert_single_precision_in_full(text):
         for job in JOBS | SLOW_JOBS
     ],
 )
+@pytest.mark.sweep(2)
 def test_the_search_lowers_for_tpu(pretend, job):
     pretend(has_float64=False)
     assert_single_precision_in_full(lowered((JOBS | SLOW_JOBS)[job], "tpu"))
