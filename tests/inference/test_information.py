@@ -161,7 +161,7 @@ def test_what_is_no_regular_maximum_is_refused():
         ({"status": jm.Status.GUARDED}, "guarded fit"),
         ({"source": other}, "MinimumL2 does not"),
         ({"source": None}, "saved result"),
-        ({"rounding": 1.0}, "rounded"),
+        ({"averaged": True}, "averages over"),
         ({"n_parameters": 2001}, "up to 2,000"),
         ({"mixture": twins}, "not positive definite"),
     ]:

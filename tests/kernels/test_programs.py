@@ -101,7 +101,11 @@ def test_the_search_finds_the_same_fits_through_the_kernels_terms(monkeypatch):
         return launch_in_xla(*arguments)
 
     monkeypatch.setattr("jaxmix_kernels.mosaic._launch", launch)
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda x, cuda, default: cuda(x))
+
+    def on_cuda(*arguments, default, **others):
+        return others.get("cuda", default)(*arguments)
+
+    monkeypatch.setattr(jax.lax, "platform_dependent", on_cuda)
     jax.clear_caches()
     run, tables = selecting(*JOBS["gaussian"])
     found = run(tables)
