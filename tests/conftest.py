@@ -22,7 +22,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session", autouse=True)
 def shared_programs(tmp_path_factory, worker_id):
     """Compiling is most of a run, so its workers share what they compile."""
-    if worker_id != "master":
+    if worker_id != "master" and not jax.config.jax_compilation_cache_dir:
         folder = tmp_path_factory.getbasetemp().parent / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)

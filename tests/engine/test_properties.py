@@ -1,5 +1,6 @@
 """What holds for any data, checked on seeded random mixtures."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -78,4 +79,4 @@ def test_no_nan_without_a_status(p):
                 assert fit.reason
             else:
                 assert np.isfinite(fit.log_likelihood)
-                assert all(np.isfinite(value).all() for value in fit.mixture.parameters.values())
+                assert all(np.isfinite(value).all() for value in jax.tree.leaves(fit.mixture))
