@@ -11,10 +11,11 @@ import numpy as np
 from jaxmix.bounds import Bounds
 from jaxmix.checks import require_count, require_instance, require_known
 from jaxmix.criteria import Criterion, as_criterion
-from jaxmix.families import DEFAULT_FAMILY, Family
+from jaxmix.families import DEFAULT_FAMILY, Elliptical, Family
 from jaxmix.families.base import Reading
-from jaxmix.host.batching import fit_all
+from jaxmix.host.batching import fit_all, fit_each, usual_widths
 from jaxmix.host.inputs import as_collection, as_dataset, as_datasets, shared_reading, with_levels
+from jaxmix.host.subspace import spanned
 from jaxmix.mixture import Mixture
 from jaxmix.observations import KNOWN, Data
 from jaxmix.results import Fit, Fits, Selection, Selections
@@ -25,18 +26,20 @@ from jaxmix.seeds import Seed
 from jaxmix.tables import DataError
 from jaxmix_kernels import Layout
 
-_PER_ROW = ("covariates", "concomitants", "sample_weight", "offset", "trials")
+_PER_ROW = ("covariates", "concomitants", "sample_weight", "offset", "trials", "labels")
 
 
 class Options(TypedDict, total=False):
     """The keywords of `select`, `fit`, `select_many` and `fit_many`.
 
-    In a batch, `covariates`, `concomitants`, `sample_weight`, `offset` and `trials` have one entry
-    for each data set.
+    In a batch, `covariates`, `concomitants`, `sample_weight`, `offset`, `trials` and `labels` have
+    one entry for each data set.
     """
 
     family: Family | Sequence[Family] | None
-    """`Gaussian()` by default. A selection takes a list, and chooses among those too."""
+    """A selection takes a list, and chooses among those too. The default is `Gaussian()`, but a
+    selection of several columns compares every covariance structure.
+    """
     covariates: Any
     """Regress the data on these columns and an intercept. Text, categories and booleans are
     coded as R codes factors.
@@ -49,6 +52,10 @@ class Options(TypedDict, total=False):
     """What is added to each row's linear predictor, such as the log of its exposure."""
     trials: Any
     """Each row's number of trials, for `Binomial`."""
+    labels: Any
+    """The component that each row is known to come from, or −1."""
+    noise: bool | float
+    """Add a uniform component for clutter: over the data's box, or one of this volume."""
     bounds: Bounds | None
     estimator: Estimator | None
     """`EM()` by default."""
@@ -159,37 +166,51 @@ class _Job(NamedTuple):
     keys: Keys
     options: Mapping[str, Any]
     """Its families have the data's levels."""
+    has_family: bool
 
 
 def _select(job: _Job, criterion: Criterion, min_k: int, max_k: int) -> Selections:
-    datasets, keys, options = job
-    each = [plan.under(criterion) for plan in plans(min_k, max_k, options)]
-    return Selections(
-        tuple(FitTable.of_engine(fit_all(datasets, plan), datasets) for plan in each),
-        keys,
-        criterion,
-    )
+    each = plans(min_k, max_k, job.options)
+    datasets = _in_subspace(job.datasets, each[0])
+    p, covariates, _ = usual_widths(datasets, each[0])
+    if p > 1 and not (job.has_family or covariates) and each[0].takes_any_structure:
+        each = plans(min_k, max_k, {**job.options, "family": DEFAULT_FAMILY.structures(p)})
+        each = [dataclasses.replace(plan, prunes_rivals=True) for plan in each]
+    found = fit_each(datasets, [plan.under(criterion) for plan in each]).values()
+    tables = tuple(FitTable.of_engine(fitted, datasets) for fitted in found)
+    selections = Selections(tables, job.keys, criterion)
+    return selections.choose(criterion) if each[0].prunes_rivals else selections
 
 
 def _fit(job: _Job, k: int) -> Fits:
-    datasets, keys, options = job
     require_count("k", k, 1, MAX_K)
-    plan, *others = plans(k, k, options)
+    plan, *others = plans(k, k, job.options)
     if others:
         raise TypeError("A fit takes one family. To compare several, use select(x, family=[...]).")
-    return Fits((FitTable.of_engine(fit_all(datasets, plan), datasets),), keys)
+    datasets = _in_subspace(job.datasets, plan)
+    return Fits((FitTable.of_engine(fit_all(datasets, plan), datasets),), job.keys)
 
 
-def _one(x: Any, options: Mapping[str, Any]) -> _Job:
-    options, reading = _for_data([x], options)
-    return _Job([as_dataset(x, *map(options.get, _PER_ROW), reading=reading)], None, options)
+def _in_subspace(datasets: Datasets, plan: Plan) -> Datasets:
+    """Unless an option is given for each of the data's own columns."""
+    widths = usual_widths(datasets, plan)
+    if widths[0] == 1 or plan.init or plan.truncation or plan.bounds.limits_loc or plan.volume:
+        return datasets
+    return spanned(datasets) if all(isinstance(f, Elliptical) for f in plan.rivals) else datasets
 
 
-def _many(datasets: Any, options: Mapping[str, Any]) -> _Job:
+def _one(x: Any, given: Mapping[str, Any]) -> _Job:
+    options, reading = _for_data([x], given)
+    dataset = as_dataset(x, *map(options.get, _PER_ROW), reading=reading)
+    return _Job([dataset], None, options, given.get("family") is not None)
+
+
+def _many(datasets: Any, given: Mapping[str, Any]) -> _Job:
     keys, items = as_collection(datasets)
-    options, reading = _for_data(items, options)
+    options, reading = _for_data(items, given)
     extras = [_aligned(name, options.get(name), keys, len(items)) for name in _PER_ROW]
-    return _Job(as_datasets(items, *extras, reading=reading), keys, options)
+    found = as_datasets(items, *extras, reading=reading)
+    return _Job(found, keys, options, given.get("family") is not None)
 
 
 def _for_data(items: Sequence[Any], options: Mapping[str, Any]) -> tuple[dict[str, Any], Reading]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmix.checks import Share, require
+from jaxmix.tracing import namespace
 
 DEFAULT_DF_RANGE = (1.0, 200.0)
 _ROUNDING = 1e-5
@@ -22,6 +23,8 @@ class Box(NamedTuple):
     df: Any
     """(2,)"""
     min_weight: Any
+    volume: Any = None
+    """That of the box of a noise component."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +75,18 @@ class Bounds:
             np.array(self.df),
             np.array(self.min_weight, float) if self.min_weight else None,
         )
+
+
+def noise_box(x: Any, log_volume: Any) -> tuple[Any, Any]:
+    """The corners of the least box round these rows; or of one with the same centre and
+    proportions, and this volume. NumPy or JAX.
+    """
+    xp = namespace(x)
+    low, high = xp.nanmin(x, 0), xp.nanmax(x, 0)
+    if log_volume is None:
+        return low, high
+    half = (high - low) / 2 * xp.exp((log_volume - xp.log(high - low).sum()) / len(low))
+    return (low + high) / 2 - half, (low + high) / 2 + half
 
 
 def is_on(values: np.ndarray, ends: tuple[Any, Any], unit: Any = None) -> np.ndarray:

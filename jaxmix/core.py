@@ -173,7 +173,7 @@ def penalised_objective(
     _, data = _weighted(mixture, evaluation.as_rows(mixture, x, **tables), None)
     n = data.is_usable.sum(dtype=data.values.dtype)
     [dim] = Plan(mixture.family, EM(), mixture.k, mixture.k).n_parameters(mixture.widths).tolist()
-    dim += len(mixture.atoms)
+    dim += len(mixture.atoms) + 2 * bool(mixture.noise)
     return criterion.penalty(mixture.k, dim, n) - log_likelihood(mixture, x, **tables) / n
 
 
@@ -300,6 +300,8 @@ def _from(
 ) -> tuple[Search, Data, Options]:
     if mixture.atoms:
         raise ValueError("Give mixture.without_atoms(), and a weight of 0 to the rows on atoms.")
+    if mixture.noise:
+        raise ValueError("jm.core fits no noise. Use jm.fit(x, k, noise=True).")
     given = evaluation.as_rows(mixture, x, **tables)
     mixture, data = _weighted(mixture, given, weight)
     k, bounds = mixture.k, bounds or Bounds()

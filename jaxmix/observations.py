@@ -23,7 +23,7 @@ Levels = tuple[Any, ...]
 KNOWN = ("offset", "trials")
 """What may be known of each response besides its value."""
 _OF_CELLS = ("ends", "jitter", *KNOWN)
-_ROWS = ("values", "weight", "grain", *_OF_CELLS)
+_ROWS = ("values", "weight", "grain", "labels", *_OF_CELLS)
 
 
 class Factor(NamedTuple):
@@ -34,6 +34,15 @@ class Factor(NamedTuple):
     position: int
     levels: Levels
     is_ordered: bool
+
+
+class Dependent(NamedTuple):
+    """A column of the data that is left out, since it is intercept + slopes · the responses."""
+
+    column: int
+    name: str | None
+    intercept: float
+    slopes: tuple[float, ...]
 
 
 class Columns(NamedTuple):
@@ -49,10 +58,23 @@ class Columns(NamedTuple):
     offset: Names = None
     trials: Names = None
     factors: tuple[Factor, ...] = ()
+    dependent: tuple[Dependent, ...] = ()
 
     @property
     def of_tables(self) -> tuple[Names, Names, Names]:
         return self.response, self.covariates, self.concomitants
+
+    def embedding(self, p: int) -> tuple[Any, Float[np.ndarray, "p columns"]]:
+        """All the data's columns as first + responses @ second."""
+        rows = np.c_[np.zeros(p), np.eye(p)]
+        for column, _, intercept, slopes in self.dependent:
+            rows = np.insert(rows, column, (intercept, *slopes), axis=0)
+        return rows[:, 0], rows[:, 1:].T
+
+    def spanning(self, p: int) -> Any:
+        """The positions of the p responses among the data's columns."""
+        left_out = [each.column for each in self.dependent]
+        return np.delete(np.arange(p + len(left_out)), left_out)
 
 
 @jax.tree_util.register_dataclass
@@ -75,6 +97,7 @@ class Data:
         grain: (n,): where a point stands for a group of rows, that group's variance.
         thinning: in a subsample, how many rows there are for each one kept.
         offset, trials: (p, n): what is added to each linear predictor, and a binomial's trials.
+        labels: (n,): the component that each row is known to come from, or −1.
     """
 
     values: Any
@@ -90,6 +113,7 @@ class Data:
     thinning: Any = None
     offset: Any = None
     trials: Any = None
+    labels: Any = None
     names: Columns = dataclasses.field(default=Columns(), metadata={"static": True})
 
     @staticmethod
@@ -135,7 +159,8 @@ class Data:
     def told(self) -> Any:
         """`values`, and under them whatever else is known: all that tells exact rows apart."""
         rows = [self.values, *(getattr(self, name) for name in self.known)]
-        return namespace(rows).concatenate(rows, axis=-2) if self.known else self.values
+        rows += [] if self.labels is None else [self.labels[..., None, :]]
+        return namespace(rows).concatenate(rows, axis=-2) if rows[1:] else self.values
 
     @property
     def counts(self) -> Any:
@@ -161,7 +186,7 @@ class Data:
     @property
     def points(self) -> Points:
         """As the kernels take them."""
-        return Points(self.values, self.counts, self.grain, self.jitter)
+        return Points(self.values, self.counts, self.grain, self.jitter, self.labels)
 
     def replace(self, **changes: Any) -> "Data":
         return dataclasses.replace(self, **changes)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 ENGINE = [
-    "compat locations tracing checks linalg bounds",
-    "seeds observations",
+    "compat locations tracing checks linalg",
+    "bounds seeds observations",
     "tables factors intervals solvers criteria",
     "families",
     "mixture",

@@ -36,8 +36,9 @@ def predictions(model: Mixture | Fit, x: Any = None, **given: pd.DataFrame) -> p
         probability = posterior.max(1)
         columns["component"] = np.where(np.isnan(probability), np.nan, posterior.argmax(1))
         columns["probability"] = probability
-        if (is_atom := columns["component"] >= mixture.k).any():
-            columns["set_aside"] = np.where(is_atom, "atom", None)  # type: ignore[call-overload]
+        if (is_other := columns["component"] >= mixture.k).any():
+            kind = "noise" if mixture.noise else "atom"
+            columns["set_aside"] = np.where(is_other, kind, None)  # type: ignore[call-overload]
     if "covariates" in given:
         columns["mean"] = mixture.mean(**given)
     return pd.DataFrame(columns)

@@ -31,11 +31,12 @@ CRITERIA = {
     "sbic": "SBIC",
     "slope": "SlopeHeuristic",
 }
+CODES = [volume + rest for rest in ("VV", "EV", "VE", "EE", "VI", "EI", "II") for volume in "VE"]
 COVARIANCES = {
     f"{prefix}{shape}": (shape, bool(prefix))
     for prefix in ("", "tied-")
     for shape in ("full", "diagonal", "spherical")
-}
+} | {code: (code, False) for code in CODES}
 _TAKE_A_NUMBER = ("t", "binomial", "von-mises", "nu-bic", "eps-bic")
 _ALIASES = {"normal": "gaussian", "studentt": "t", "student": "t", "tied": "tied-full"}
 
@@ -49,7 +50,7 @@ class Choice(NamedTuple):
 
 def one_of(names: Collection[str]) -> Callable[[str], Choice]:
     """An argparse type that forgives letter case and hyphens."""
-    spellings = {name.replace("-", ""): name for name in names}
+    spellings = {name.lower().replace("-", ""): name for name in names}
     spellings |= {alias: name for alias, name in _ALIASES.items() if name in names}
 
     def choice(text: str) -> Choice:
@@ -89,9 +90,10 @@ def families(
     kinds: Sequence[Sequence[Choice]], structures: Sequence[Sequence[Choice]], p: int
 ) -> list[Any]:
     """Each family with each covariance structure that is distinct for `p` columns."""
-    forms = [COVARIANCES[structure.name] for structure in itertools.chain(*structures)]
+    forms = [jm.Gaussian(*COVARIANCES[own.name]).structure for own in itertools.chain(*structures)]
+    codes = [form.code if p > 1 else form.volume * 3 for form in forms]
     found = []
-    if forms != [COVARIANCES["full"]] and not any(
+    if codes != ["VVV"] and not any(
         n in ELLIPTICAL for n, _ in itertools.chain(*kinds)
     ):
         raise ValueError("--covariance is for gaussian and t components; leave it out.")
@@ -100,11 +102,8 @@ def families(
         if name not in ELLIPTICAL:
             found.append(family(*numbers))
         elif name != "laplace":
-            found += [
-                family(*numbers, covariance=shape if p > 1 else "full", tied=tied)
-                for shape, tied in forms
-            ]
-        elif all(tied for _, tied in forms):
+            found += [family(*numbers, covariance=code) for code in codes]
+        elif all(form.volume == "E" for form in forms):
             raise ValueError("Laplace components cannot be tied; leave out --covariance.")
         else:
             found.append(family())

@@ -63,7 +63,10 @@ def _roles(table: reading.Table, mixture: Mixture, arguments: argparse.Namespace
         found = list(
             measurements(table, table.find_all(arguments.by and [arguments.by]), "--columns")
         )
-    if len(found) != (needed := sum(len(own) for _, own in described)):
+    needed, left_out = sum(len(own) for _, own in described), mixture.names.dependent
+    if left_out and len(found) == needed + len(left_out):
+        found = np.delete(found, [each.column for each in left_out]).tolist()
+    if len(found) != needed:
         raise ValueError(
             f"The model takes {needed} column(s), not {listed(found)}. "
             "Name them in its order with --columns."

@@ -45,8 +45,18 @@ def add_parser(commands: Any) -> None:
     add(
         "--covariance",
         **names,
-        type=options.some_of(options.COVARIANCES),
-        help=f"one or more of {', '.join(options.COVARIANCES)}, or all; default: full",
+        type=options.some_of(options.COVARIANCES, options.CODES),
+        help=f"one or more of {', '.join(options.COVARIANCES)}, or all; default: all for several "
+        "columns, unless --family is given, and otherwise full",
+    )
+    add(
+        "--noise",
+        metavar="VOLUME",
+        nargs="?",
+        type=float,
+        const=True,
+        default=False,
+        help="add a uniform component for clutter, over the data's box or one of this volume",
     )
     add("--min-k", metavar="K", type=int, default=1, help="default: 1")
     add("--max-k", metavar="K", type=int, default=9, help="default: 9")

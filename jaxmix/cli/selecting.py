@@ -35,7 +35,9 @@ def run(arguments: argparse.Namespace) -> None:
         for role, frame in frames.items()
     }
     by = groups(table, table.find(arguments.by)) if arguments.by else None
-    result = _select(roles, _families(table, arguments, len(columns["x"])), by, arguments)
+    is_chosen = arguments.family or arguments.covariance or arguments.independent
+    families = _families(table, arguments, len(columns["x"])) if is_chosen else None
+    result = _select(roles, families, by, arguments)
 
     if arguments.save:
         jm.save(arguments.save, result)
@@ -121,13 +123,14 @@ def _families(table: reading.Table, arguments: argparse.Namespace, p: int) -> li
 
 
 def _select(
-    roles: Roles, families: list[Any], by: Groups | None, arguments: argparse.Namespace
+    roles: Roles, families: list[Any] | None, by: Groups | None, arguments: argparse.Namespace
 ) -> Selection | Selections:
     settings: dict[str, Any] = {
         "family": families,
         "criterion": options.criterion(arguments.criterion, arguments.alpha),
         **{name: getattr(arguments, name) for name in ("min_k", "max_k", "starts", "seed")},
         "prune": False if arguments.no_prune else None,
+        "noise": arguments.noise,
         "set_aside": not arguments.no_set_aside,
         "truncation": arguments.truncation and tuple(arguments.truncation),
         "progress": sys.stderr.isatty(),

@@ -55,6 +55,8 @@ def _selection(selection: Selection) -> dict[str, Any]:
             "parameters": None if best.mixture is None else best.mixture.components,
             **_labelled(best.mixture),
             "atoms": [atom._asdict() | {"label": j} for j, atom in enumerate(best.atoms, best.k)],
+            "noise": best.mixture and best.mixture.noise and best.mixture.noise._asdict(),
+            "left_out": best.mixture and [each._asdict() for each in best.mixture.names.dependent],
             "outliers": best.outliers,
             "n_dropped": best.n_dropped,
             "blocks": [block._asdict() for block in best.blocks],

@@ -1,7 +1,7 @@
 """What a family says of its components. `model.py` has what it says of fitting them."""
 
 import abc
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -55,6 +55,19 @@ class Family(eqx.Module):
     def model(self, form: Form, bounds: Bounds) -> Model:
         """How to fit data of this form within these bounds. Raises if that cannot be done."""
 
+    def kinship(self, p: int) -> Hashable | None:
+        """What it has in common with the families that can share its search of p columns."""
+        return None
+
+    def joint_model(self, kin: Sequence[Any], form: Form, bounds: Bounds) -> Model:
+        """One whose variants are these families, which come in order of `breadth`."""
+        raise self._lacks("kin")
+
+    @property
+    def breadth(self) -> int:
+        """Among its kin, it is higher than that of any family nested in it."""
+        return 0
+
     def completed(self, named: Named) -> Named:
         """With any parameters that the family itself fixes."""
         return named
@@ -97,6 +110,10 @@ class Family(eqx.Module):
 
     def means(self, named: Named, data: Data) -> Float[Array, "n k p"]:
         raise self._lacks("mean")
+
+    def imputed(self, named: Named, data: Data, missing: int) -> Float[Array, "n k p"]:
+        """Each component's mean of a missing cell, given the rest of its row."""
+        return self.means(named, data)
 
     def mixture_mean(
         self, named: Named, data: Data, prior: Float[Array, "n k"]

@@ -35,10 +35,17 @@ class Form(NamedTuple):
     has_ties: bool = False
     known: tuple[str, ...] = ()
     """Whether there are "offset" and "trials"."""
+    has_labels: bool = False
+    has_noise: bool = False
 
     @property
     def needs_cdf(self) -> bool:
         return bool(self.intervals or self.truncated)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a pass needs no term that the Mosaic kernels lack."""
+        return not (self.has_ties or self.needs_cdf or self.has_labels or self.has_noise)
 
 
 class Units(NamedTuple):
@@ -59,6 +66,8 @@ class Mixing(NamedTuple):
     log_weight: Float[Array, " k"]
     """Normalised; with a gate, its intercepts."""
     gate: Float[Array, "k g"] | None
+    log_noise: Float[Array, ""] | None = None
+    """That of a uniform component, which has the weight that the others leave."""
 
 
 class Pass(NamedTuple):
@@ -143,6 +152,15 @@ class Model(abc.ABC):
         return False
 
     @property
+    def is_curved(self) -> bool:
+        """Whether only EM's own step can keep to its constraints."""
+        return False
+
+    @property
+    def takes_noise(self) -> bool:
+        return False
+
+    @property
     def is_screened(self) -> bool:
         """Whether ties and gross outliers are looked for. It then takes missing cells too."""
         return False
@@ -221,6 +239,25 @@ class Model(abc.ABC):
         """
         return True
 
+    # Variants, which differ only in their M-step and so can share one search.
+
+    @property
+    def variants(self) -> tuple["Model", ...]:
+        """Each comes after those that it contains. A model that is fitted alone has none."""
+        return ()
+
+    @property
+    def is_scout(self) -> bool:
+        """Whether this variant has starts of its own, even where its neighbours' could serve."""
+        return True
+
+    def contains(self, other: Any) -> bool:
+        return bool(other == self)
+
+    def specialised(self, context: Any, variant: Any) -> Any:
+        """The context of one variant, whose index may be traced."""
+        return context
+
     # The parameterisation.
 
     @property
@@ -255,6 +292,10 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def log_densities(self, free: Free, data: Data, layout: Layout) -> Float[Array, "k n"]:
         """For ranking starts, so they need not be exact."""
+
+    def log_noise(self, data: Data, context: Any) -> Float[Array, " n"]:
+        """The log-density of the uniform component, if `takes_noise`."""
+        raise NotImplementedError
 
     def deviations(self, free: Free, data: Data) -> Float[Array, "#k features n"]:
         """Each row as each component sees it. A split parts the rows that differ in these."""

@@ -4,7 +4,7 @@ import functools
 import math
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -13,14 +13,15 @@ import numpy as np
 from jaxtyping import Float, Int, UInt32
 from tqdm.auto import tqdm
 
+from jaxmix.families import Family
 from jaxmix.families.model import Form
 from jaxmix.host import devices, grouping
 from jaxmix.host.budget import Budget
 from jaxmix.host.devices import Advance, Placement
 from jaxmix.host.fitted import Fitted
 from jaxmix.host.machine import Machine
-from jaxmix.observations import Data
-from jaxmix.search.plan import Plan
+from jaxmix.observations import Data, Widths
+from jaxmix.search.plan import Plan, joined
 from jaxmix.search.problem import Options
 from jaxmix.search.solution import Solution, Status
 from jaxmix.tables import DataError
@@ -36,10 +37,35 @@ def fit_all(datasets: Sequence[Data | DataError], plan: Plan, seeds: Seeds | Non
 
     Without `seeds` of their own, all take the plan's, and so are fitted as each would be alone.
     """
-    job = _Job(datasets, plan, seeds)
+    [fitted] = _run(_Job(datasets, plan, seeds))
+    return fitted
+
+
+def fit_each(
+    datasets: Sequence[Data | DataError],
+    plans: Sequence[Plan],
+    seeds: Seeds | None = None,
+    wanted: Collection[Family] = (),
+) -> dict[Family, Fitted]:
+    """`fit_all` for plans that differ only in their family, in as few searches as can be. Given
+    some that are `wanted`, only the searches that include one run.
+    """
+    found = {}
+    for plan in joined(plans, usual_widths(datasets, plans[0])[0]):
+        if not wanted or any(own.family in wanted for own in plan.apart):
+            found |= {each.plan.family: each for each in _run(_Job(datasets, plan, seeds))}
+    return {plan.family: found[plan.family] for plan in plans if plan.family in found}
+
+
+def usual_widths(datasets: Sequence[Any], plan: Plan) -> Widths:
+    shapes = Counter(item.widths for item in datasets if isinstance(item, Data) and len(item))
+    return shapes.most_common(1)[0][0] if shapes else getattr(plan.init, "widths", (1, 0, 0))
+
+
+def _run(job: "_Job") -> list[Fitted]:
     chunks = job.chunks()
     # A small job that takes long is only compiling.
-    shown = plan.progress and sum(chunk.cells for chunk in chunks) > _SMALL_JOB
+    shown = job.plan.progress and sum(chunk.cells for chunk in chunks) > _SMALL_JOB
     with progress_bar(sum(len(chunk.indices) for chunk in chunks), shown) as bar:
         lock = threading.Lock()
 
@@ -58,7 +84,7 @@ def fit_all(datasets: Sequence[Data | DataError], plan: Plan, seeds: Seeds | Non
                 list(pool.map(fit, chunks))
             finally:
                 pool.shutdown(cancel_futures=True)  # So that Ctrl-C does not wait for the queue.
-    return job.fitted
+    return job.each
 
 
 def progress_bar(total: float, shown: bool, what: str = "data sets") -> Any:
@@ -94,29 +120,31 @@ class _Batch(NamedTuple):
 
 
 class _Job:
-    """Fills in `fitted`. Each chunk writes only its own rows."""
+    """Fills in a `Fitted` for each family. A chunk writes only its own rows."""
 
     def __init__(self, datasets: Sequence[Any], plan: Plan, seeds: Seeds | None) -> None:
-        shapes = Counter(item.widths for item in datasets if isinstance(item, Data) and len(item))
-        widths = shapes.most_common(1)[0][0] if shapes else getattr(plan.init, "widths", (1, 0, 0))
         self.datasets, self.plan = datasets, plan
+        self.widths = widths = usual_widths(datasets, plan)
         self.options, self.seeds = plan.numbers(widths, np.float64), seeds
         self.machine = Machine(plan, len(datasets))
         self.budget = Budget(self.machine.memory)
-        self.fitted = Fitted.blank(plan, widths, len(datasets))
+        self.refused: dict[int, str] = {}
         for index, item in enumerate(datasets):
             if isinstance(item, DataError):
-                self.fitted.reasons[index] = str(item)
+                self.refused[index] = str(item)
             elif item.widths != widths and len(item):
-                self.fitted.reasons[index] = (
+                self.refused[index] = (
                     f"Its numbers of columns, covariates and concomitants are {item.widths}, "
                     f"but most data sets of the batch have {widths}."
                 )
+        self.each = [Fitted.blank(own, widths, len(datasets)) for own in plan.apart]
+        for fitted in self.each:
+            fitted.findings, fitted.reasons = self.each[0].findings, dict(self.refused)
 
     def chunks(self) -> list[_Chunk]:
-        machine, widths, by_capacity = self.machine, self.fitted.widths, defaultdict(list)
+        machine, widths, by_capacity = self.machine, self.widths, defaultdict(list)
         for index, data in enumerate(self.datasets):
-            if index not in self.fitted.reasons:
+            if index not in self.refused:
                 by_capacity[machine.backend.capacity(len(data))].append(index)
         chunks = []
         for size, indices in sorted(by_capacity.items(), reverse=True):
@@ -132,7 +160,7 @@ class _Job:
 
     def fit(self, chunk: _Chunk, advance: Advance) -> None:
         datasets = {index: self.datasets[index] for index in chunk.indices}
-        groups = grouping.screened(datasets, self.fitted, self.machine.backend)
+        groups = grouping.screened(datasets, self.plan, self.each, self.machine.backend)
         for (form, capacity), samples in groups.items():
             by_order = defaultdict(list)
             for index, data in samples.items():
@@ -175,8 +203,10 @@ class _Job:
         if found is None:
             self._fit_in_half(batch, machine, placement, cause)
             return
-        self.fitted.put(where, self._with_infeasible(found, len(where)))
-        again = np.flatnonzero(found.needs_precision[: len(where), 0])
+        for index, fitted in enumerate(self.each):
+            own = devices.taken(found, np.s_[:, index]) if self.plan.kin else found
+            fitted.put(where, _with_infeasible(fitted, own, len(where)))
+        again = np.flatnonzero(own.needs_precision[: len(where), 0])
         if len(again) and search.is_retried:
             self._fit_again(batch, again, machine.precise())
 
@@ -199,17 +229,18 @@ class _Job:
             data.weight[len(part) :] = 0
             self._fit_batch(_Batch(batch.where[part], data, batch.form), machine, placement, None)
 
-    def _with_infeasible(self, found: Solution, count: int) -> Solution:
-        """With the infeasible orders that the search left out."""
-        if found.status.shape[1] == len(self.plan.orders):
-            return found
-        whole = Fitted.blank(self.plan, self.fitted.widths, count).solutions
-        is_valid = found.status[:count, 0] != Status.INVALID.code
-        whole.status[is_valid] = Status.INFEASIBLE.code
-        whole.n[:] = found.n[:count, :1]
-        for mine, theirs in zip(*map(jax.tree.leaves, (whole, found)), strict=True):
-            mine[tuple(map(slice, theirs[:count].shape))] = theirs[:count]
-        return whole
+
+def _with_infeasible(fitted: Fitted, found: Solution, count: int) -> Solution:
+    """With the infeasible orders that the search left out."""
+    if found.status.shape[1] == len(fitted.plan.orders):
+        return found
+    whole = Fitted.blank(fitted.plan, fitted.widths, count).solutions
+    is_valid = found.status[:count, 0] != Status.INVALID.code
+    whole.status[is_valid] = Status.INFEASIBLE.code
+    whole.n[:] = found.n[:count, :1]
+    for mine, theirs in zip(*map(jax.tree.leaves, (whole, found)), strict=True):
+        mine[tuple(map(slice, theirs[:count].shape))] = theirs[:count]
+    return whole
 
 
 def _place(machine: Machine, form: Form, capacity: int, count: int) -> Placement:

@@ -29,8 +29,10 @@ def of_batch(search: Search, capacity: int, sets: int, shards: int = 1) -> int:
         working * (_of_orders(search, 4) + sorting * search.backend.at_once(search.max_k, sorting)),
         _of_rounds(first, sizes, working, rough),
         *(_of_rounds(stage, sizes, working, final) for stage in others),
+        bool(search.model.variants)
+        * _of_fits(select.adaptation(search), sizes, working, 3 * search.max_k, final),
         *(
-            _of_fits(stage, sizes, working, len(search.asked_orders), final)
+            _of_fits(stage, sizes, working, len(search.candidates[1]), final)
             + working * _of_orders(search, 6)
             for stage in select.convergences(search, capacity)
         ),
@@ -41,11 +43,11 @@ def of_batch(search: Search, capacity: int, sets: int, shards: int = 1) -> int:
 def _columns(search: Search) -> int:
     """The numbers in a row, its weight aside: a tie adds its jitter, and an interval its ends."""
     form = search.model.form
-    return sum(form.widths) + form.widths[0] * (form.has_ties + 2 * bool(form.intervals))
+    return sum(form.widths) + form.has_labels + form.widths[0] * (form.has_ties + 2 * bool(form.intervals))
 
 
 def _of_orders(search: Search, copies: int) -> int:
-    return copies * _DOUBLE * search.max_k * search.parameters
+    return copies * (len(search.model.variants) or 1) * _DOUBLE * search.max_k * search.parameters
 
 
 def _of_rounds(stage: Stage, sizes: list[int], sets: int, itemsize: int) -> int:

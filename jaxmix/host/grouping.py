@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmix.families.model import Form
+from jaxmix.families.model import Form, Model
 from jaxmix.host import devices, validity
 from jaxmix.host.devices import Placement
 from jaxmix.host.fitted import Fitted, with_atoms
@@ -15,6 +15,7 @@ from jaxmix.host.policy import Policy
 from jaxmix.host.screening import screen_all
 from jaxmix.observations import Data
 from jaxmix.search.backend import Backend
+from jaxmix.search.plan import Plan
 from jaxmix.search.solution import Status
 from jaxmix.tables import DataError
 
@@ -23,14 +24,14 @@ _SMALL_TABLE = 512
 
 
 def screened(
-    datasets: Mapping[int, Data], fitted: Fitted, backend: Backend
+    datasets: Mapping[int, Data], plan: Plan, each: Sequence[Fitted], backend: Backend
 ) -> dict[tuple[Form, int], dict[int, Data]]:
-    """Note in `fitted` what screening finds, and group the rest by their form and capacity."""
-    plan = fitted.plan
-    model = plan.model(fitted.widths)
-    needed = model.rows_needed(plan.orders)
+    """Note what screening finds for each family, and group the rest by form and capacity."""
+    widths, findings = each[0].widths, each[0].findings
+    models = [fitted.plan.model(widths) for fitted in each]
+    needs = [model.rows_needed(plan.orders) for model in models]
     groups: dict[tuple[Form, int], dict[int, Data]] = defaultdict(dict)
-    policy, window = Policy.of(plan, fitted.widths), plan.window(fitted.widths[0])
+    policy, window = Policy.of(plan, widths), plan.window(widths[0])
     for index, found in zip(
         datasets, screen_all([*datasets.values()], policy, window), strict=True
     ):
@@ -39,24 +40,26 @@ def screened(
                 validity.check_support(datasets[index], plan.family)
             if isinstance(found, DataError):
                 raise found
-            (data, fitted.findings[index]), form = found, form_of(found.data)
+            (data, findings[index]), form = found, form_of(found.data)
             if form != Form(form.widths):  # A family keeps only what it has a use for.
                 form = plan.model_of(form).form
         except DataError as error:
-            fitted.reasons[index] = str(error)
+            for fitted in each:
+                fitted.reasons[index] = str(error)
             continue
-        n = len(data) if data.weight is None else data.weight.sum()
-        is_identified = np.broadcast_to(model.is_identified(plan.orders, data), needed.shape)
-        if not is_identified.all():
-            fitted.reasons[index] = _unidentified(plan.orders[is_identified.argmin()])
-        elif min(len(data), n) < needed[-1]:
-            fitted.reasons[index] = _shortage(plan.orders, needed, len(data), n)
-        if min(len(data), n) < needed[0] or not is_identified[0]:
-            fitted.solutions.status[index] = Status.INFEASIBLE.code
-            fitted.solutions.n[index] = with_atoms(n, found.findings.atoms)[0]
+        n, is_hopeless = len(data) if data.weight is None else data.weight.sum(), True
+        for fitted, model, needed in zip(each, models, needs, strict=True):
+            is_feasible, reason = _feasible(plan.orders, model, needed, data, n)
+            is_hopeless &= not is_feasible
+            if reason:
+                fitted.reasons[index] = reason
+        if is_hopeless:
+            for fitted in each:
+                fitted.solutions.status[index] = Status.INFEASIBLE.code
+                fitted.solutions.n[index] = with_atoms(n, found.findings.atoms)[0]
             continue
         capacity = backend.capacity(len(data))
-        if model.is_tabular and len(data) <= _SMALL_TABLE:
+        if models[0].is_tabular and len(data) <= _SMALL_TABLE:
             capacity = min(capacity, _SMALL_TABLE)
         groups[form, capacity][index] = data
     return groups
@@ -64,12 +67,13 @@ def screened(
 
 def form_of(data: Data) -> Form:
     """Of screened rows. The count of missing cells is rounded up, so that more data shares it."""
+    form = Form(data.widths, known=data.known, has_labels=data.labels is not None)
     if data.weight is None:
-        return Form(data.widths, known=data.known)
+        return form
     most = int(np.isnan(data.values).sum(0).max())
     missing = most and min(2 ** math.ceil(math.log2(most)), data.widths[0] - 1)
     intervals = 0 if data.ends is None else int(data.is_interval.sum(0).max())
-    return Form(data.widths, missing, intervals, has_ties=data.jitter is not None, known=data.known)
+    return form._replace(missing=missing, intervals=intervals, has_ties=data.jitter is not None)
 
 
 def stacked(samples: Sequence[Data], capacity: int, placement: Placement) -> Data:
@@ -101,7 +105,23 @@ def stacked(samples: Sequence[Data], capacity: int, placement: Placement) -> Dat
         None if first.truncation is None else each("truncation", None),
         rows("jitter") if form.has_ties else None,
         each("averaged", None) if form.has_ties else None,
+        labels=rows("labels") if form.has_labels else None,
     ).replace(**{name: rows(name) for name in form.known})
+
+
+def _feasible(
+    orders: np.ndarray, model: Model, needed: np.ndarray, data: Data, n: float
+) -> tuple[bool, str | None]:
+    """Whether any order is, and why some are not."""
+    is_identified = np.broadcast_to(model.is_identified(orders, data), needed.shape)
+    rows, reason = min(len(data), n), None
+    if data.labels is not None and (classes := int(data.labels.max()) + 1) > orders[0]:
+        reason = f"The labels go up to {classes - 1}, so k must be at least {classes}."
+    elif not is_identified.all():
+        reason = _unidentified(orders[is_identified.argmin()])
+    elif rows < needed[-1]:
+        reason = _shortage(orders, needed, len(data), n)
+    return bool(rows >= needed[0] and is_identified[0]), reason
 
 
 def _unidentified(k: int) -> str:

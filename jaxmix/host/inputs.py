@@ -11,6 +11,7 @@ from jaxmix import factors
 from jaxmix.families.base import Family, Reading
 from jaxmix.intervals import Intervals, as_ends, inside
 from jaxmix.observations import KNOWN, Columns, Data, Factor
+from jaxmix.search.plan import MAX_K
 from jaxmix.tables import DataError, as_table
 
 
@@ -21,6 +22,7 @@ def as_dataset(
     sample_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
+    labels: Any = None,
     *,
     reading: Reading = Reading(),  # noqa: B008
 ) -> Data:
@@ -36,9 +38,10 @@ def as_dataset(
         if value is not None:
             tables[role], names[role], own = factors.as_design(value, role)
             found += own
-    for role, value in ("sample_weight", sample_weight), ("offset", offset), ("trials", trials):
+    known = {"sample_weight": sample_weight, "labels": labels, "offset": offset, "trials": trials}
+    for role, value in known.items():
         if value is not None:
-            is_shared = np.isscalar(value) and role != "sample_weight"
+            is_shared = np.isscalar(value) and role in KNOWN
             tables[role], own_names = as_table(
                 np.full(len(response), value) if is_shared else value, role
             )
@@ -47,11 +50,12 @@ def as_dataset(
         if len(table) != len(response):
             raise DataError(f"{role} has {len(table)} rows, but the data has {len(response)}.")
     weight = None if sample_weight is None else _frequencies(tables.pop("sample_weight"))
-    names.pop("sample_weight", None)
+    labels = None if labels is None else _labels(tables.pop("labels"))
+    names = {role: own for role, own in names.items() if role in Columns._fields}
     for role in tables.keys() & KNOWN:
         response, tables[role] = _with_known(response, tables[role], role)
     columns = Columns(response_names or reading.columns, **names, factors=tuple(found))
-    data = Data.of(response, **tables, weight=weight, ends=ends, names=columns)
+    data = Data.of(response, **tables, weight=weight, ends=ends, labels=labels, names=columns)
     # A result keeps its data, to finish pruned orders, and the caller may reuse these arrays.
     return jax.tree.map(lambda leaf: leaf.copy(order="C"), data)
 
@@ -123,6 +127,18 @@ def _frequencies(table: Float[np.ndarray, "n columns"]) -> Float[np.ndarray, " n
             f"sample_weight is {weight[bad[0]]} in row {bad[0]}; it must be finite and at least 0."
         )
     return weight
+
+
+def _labels(table: Float[np.ndarray, "n columns"]) -> Float[np.ndarray, " n"]:
+    if table.shape[1] != 1:
+        raise DataError("labels must have one number for each row.")
+    labels = np.where(np.isnan(table), -1, table)[:, 0]
+    if len(bad := np.flatnonzero((labels != labels.round()) | (labels < -1) | (labels >= MAX_K))):
+        raise DataError(
+            f"labels is {labels[bad[0]]:g} in row {bad[0]}; it must be a component from 0 to "
+            f"{MAX_K - 1}, or −1 if that is unknown."
+        )
+    return labels
 
 
 def _with_known(response: factors.Table, table: factors.Table, role: str) -> tuple[Any, Any]:

@@ -63,7 +63,8 @@ class Machine:
         model = plan.family.model(form, plan.bounds)
         if plan.max_k**2 * model.size <= _WORTH_A_PROGRAM:
             return plan.max_k
-        feasible = plan.orders[model.rows_needed(plan.orders) <= rows]
+        needed = [own.model_of(form).rows_needed(plan.orders) for own in plan.apart]
+        feasible = plan.orders[np.min(needed, 0) <= rows]
         highest = int(feasible.max(initial=plan.init.k if plan.init else plan.min_k))
         saved = (plan.max_k**2 - highest**2) * model.size
         return highest if saved > _WORTH_A_PROGRAM else plan.max_k

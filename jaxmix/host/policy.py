@@ -34,12 +34,12 @@ class Policy(NamedTuple):
     def of(plan: Plan, widths: Widths) -> "Policy":
         """One component cannot collapse, so alone it gets the data as it stands."""
         models = [each.model(Form(widths), plan.bounds) for each in plan.rivals or [plan.family]]
-        reads_ties = plan.max_k > 1 and any(model.is_screened for model in models)
+        reads_ties = plan.max_k + bool(plan.noise) > 1 and any(model.is_screened for model in models)
         is_likelihood = plan.estimator.objective.is_likelihood
         return Policy(
             reads_ties,
-            reads_ties and plan.set_aside,
-            is_likelihood and all(model.has_cdf for model in models),
+            reads_ties and plan.set_aside and not plan.noise,
+            is_likelihood and not plan.noise and all(model.has_cdf for model in models),
             is_likelihood and all(model.is_screened for model in models),
             widths[0] == 1 and any(model.is_peaked for model in models),
             not is_likelihood,

@@ -19,7 +19,7 @@ from jaxmix.host.fitted import Fitted
 from jaxmix.host.machine import Machine
 from jaxmix.host.policy import Policy
 from jaxmix.host.screening import is_plain
-from jaxmix.host.validity import COLLINEAR
+from jaxmix.host.subspace import COLLINEAR
 from jaxmix.observations import Data
 from jaxmix.search.backend import Backend, local_devices, padded
 from jaxmix.search.ordering import in_order

@@ -40,7 +40,7 @@ def screen_all(
     samples: dict[int, Screened | DataError] = {}
     by_length = defaultdict(list)
     for index, data in enumerate(datasets):
-        extras = data.weight, data.ends, data.jitter, data.offset, data.trials, window
+        extras = data.weight, data.ends, data.jitter, data.offset, data.trials, data.labels, window
         if all(extra is None for extra in extras) and data.widths == (1, 0, 0) and len(data):
             by_length[len(data)].append(index)
     for indices in by_length.values():
@@ -70,6 +70,8 @@ def screen(dataset: Data, policy: Policy, window: Window) -> Screened:
     is_raw, tallies = data.averaged is None and policy.reads_ties, []
     if data.ends is not None:  # The user has said what each cell is, so only the guard reads ties.
         policy = policy._replace(sets_aside=False, takes_intervals=False, takes_missing=False)
+    if data.labels is not None:  # A row that is known to be a component's must stay in the fit.
+        policy = policy._replace(sets_aside=False)
     if is_raw:
         tallies = Tally.of_columns(data)
     if is_raw and policy.sets_aside:

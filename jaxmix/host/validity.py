@@ -7,11 +7,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxmix.families import Family
+from jaxmix.host.subspace import relations
 from jaxmix.observations import Data
 from jaxmix.tables import DataError
 
 LARGEST = 1e150
-COLLINEAR = 1e-13
 
 
 def labels_of(data: Data) -> list[str]:
@@ -91,26 +91,12 @@ def check_ranges(values: np.ndarray, labels: list[str], may_be_constant: Collect
 
 def check_independent(values: np.ndarray, labels: list[str], widths: tuple[int, ...]) -> None:
     """No column may be a linear function of the others that enter the same fit."""
-    is_complete = ~np.isnan(values).any(0)
-    if len(values) <= 1 or (rows := is_complete.sum()) <= (
-        len(values) if is_complete.all() else 5 * len(values)
-    ):
-        return
-    columns = values[:, is_complete] if rows < len(is_complete) else values.copy()
-    columns -= columns.mean(1, keepdims=True)
-    columns /= np.sqrt(np.einsum("cn,cn->c", columns, columns))[:, None].clip(1 / LARGEST)
-    correlation = columns @ columns.T
     p, covariates, _ = widths
     regression = [*range(p, p + covariates), *range(p)]
-    for group in regression, list(range(p + covariates, len(values))):
-        group = [column for column in group if correlation[column, column] > 0]
-        for position, column in enumerate(group[1:], 1):
-            earlier = group[:position]
-            overlap = correlation[earlier, column]
-            coef = np.linalg.solve(correlation[np.ix_(earlier, earlier)], overlap)
-            if correlation[column, column] - coef @ overlap < COLLINEAR:
-                others = [labels[i] for i, c in zip(earlier, coef, strict=True) if abs(c) > 1e-5]
-                raise DataError(
-                    f"The {labels[column]} is collinear with {' and '.join(others)}: it is a "
-                    "linear function of them. Leave one out."
-                )
+    for group in regression, range(p + covariates, len(values)):
+        for column, slopes, _ in relations(values, group):
+            others = [labels[i] for i in group if abs(slopes[i]) > 1e-5]
+            raise DataError(
+                f"The {labels[column]} is collinear with {' and '.join(others)}: it is a "
+                "linear function of them. Leave one out."
+            )

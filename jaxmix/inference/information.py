@@ -101,9 +101,7 @@ def observed_information(fit: Fit, *, level: float = 0.95) -> Information:
             f"The information is for up to {MAX_PARAMETERS:,} parameters, and the fit has "
             f"{fit.n_parameters:,}. {_INSTEAD}"
         )
-    if fit.status == Status.PRUNED:
-        fit = source_of(fit).in_full()[fit.k]
-    estimator = plan.estimator
+    fit, estimator = fit.finished(), plan.estimator
     obstacles = {
         f"{type(estimator).__name__} does not maximise": not estimator.objective.is_likelihood,
         f"a {fit.status} fit is no regular maximum of": fit.status != Status.CONVERGED,

@@ -193,7 +193,7 @@ class _Run:
 
     def null(self) -> Recipe:
         if self.selection.fits[k := self.orders[0]].status == Status.PRUNED:
-            self.selection = self.selection.finished()
+            self.selection = self.selection.by_family[self.selection.family].finished()
         return sampler(self.selection.fits[k], "parametric", (*self.entropy, k))
 
     def record(self, statistic: float, heights: np.ndarray, statuses: np.ndarray) -> None:

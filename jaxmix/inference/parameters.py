@@ -80,8 +80,7 @@ def bootstrap_parameters(
     """
     entropy = entropy_of(replicates, seed)
     require_level(level, 0.95)
-    if fit.status == Status.PRUNED:
-        fit = source_of(fit).in_full()[fit.k]
+    fit = fit.finished()
     source = sampler(fit, method, entropy)
     assert fit.mixture is not None
     plan, mixture = source_of(fit).plan, fit.mixture.without_atoms()

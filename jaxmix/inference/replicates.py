@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxmix.checks import require_choice, require_count
-from jaxmix.host.batching import fit_all, progress_bar
+from jaxmix.host.batching import fit_all, fit_each, progress_bar
 from jaxmix.host.resident import Recipe, batch_size, fit_replicates
 from jaxmix.inference.samplers import observed, resampler, simulator, source_of
 from jaxmix.results import Fit, display
 from jaxmix.results.table import FitTable
-from jaxmix.search.plan import Plan
+from jaxmix.search.plan import Plan, joined
 from jaxmix.seeds import Seed, as_entropy
 
 if TYPE_CHECKING:
@@ -58,7 +58,12 @@ def batches(recipe: Recipe, replicates: int, *plans: Plan) -> Iterator[tuple[Fit
     with progress_bar(replicates, plans[0].progress, "replicates") as bar:
         for first in range(0, replicates, size):
             span = range(first, min(first + size, replicates))
-            yield tuple(FitTable.of_engine(fit_replicates(recipe, span, plan)) for plan in quiet)
+            if len(joined(quiet, recipe.form.widths[0])) == len(quiet):
+                found = [fit_replicates(recipe, span, plan) for plan in quiet]
+            else:
+                seeds = recipe.seeds(quiet[0], span)
+                found = [*fit_each(recipe.on_host(span), quiet, seeds).values()]
+            yield tuple(map(FitTable.of_engine, found))
             bar.update(len(span))
 
 

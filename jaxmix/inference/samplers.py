@@ -43,6 +43,8 @@ def source_of(fit: Fit) -> Source:
             "That needs the data, and this result does not hold it: a saved result "
             "keeps only the fits. Fit or select on the data again."
         )
+    if fit.source.plan.noise or fit.source.dataset.labels is not None:
+        raise ValueError("Bootstraps, tests and standard errors take no fit with noise or labels.")
     return fit.source
 
 

@@ -8,8 +8,9 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmix import linalg
-from jaxmix.families import noise
+from jaxmix.families.noise import uniform as uniforms
 from jaxmix.mixture import atoms
+from jaxmix.mixture.noise import Noise
 from jaxmix.mixture.pytree import MixtureTree
 from jaxmix.observations import Data
 from jaxmix.tracing import any_in_batch, varying_like
@@ -69,9 +70,12 @@ def label(
 def _joint(
     mixture: MixtureTree, data: Data, missing: int | None, **cells: int
 ) -> tuple[Float[Array, "labels n"], Float[Array, "labels 1"]]:
-    """weight × density as exp(first) × second, for each component and then each atom."""
+    """weight × density as exp(first) × second, for each component, then any atoms or noise."""
     log_prior, factor = _log_prior(mixture, data)
     joint = log_prior + component_log_probs(mixture, data, missing, **cells).T
+    if mixture.noise:
+        joints = joint, _log_uniform(mixture.noise, data)
+        return jnp.vstack(joints), jnp.vstack([factor * mixture.remainder, mixture.noise.weight])
     if not mixture.atoms:
         return joint, factor
     is_possible, is_settled = atoms.matches(mixture.atoms, data)
@@ -79,6 +83,16 @@ def _joint(
     joints = joint + jnp.where(is_settled, -jnp.inf, 0), jnp.where(is_possible, 0, -jnp.inf)
     factors = factor * atoms.remainder(mixture.atoms), atoms.stacked(mixture.atoms)[1][:, None]
     return jnp.concatenate(joints), jnp.concatenate(factors)
+
+
+def _log_uniform(noise: Noise, data: Data) -> Float[Array, " n"]:
+    """Of the observed cells. An interval has its share of the box."""
+    sides, x = (noise.high - noise.low)[:, None], data.x.T
+    lengths = jnp.ones_like(x)
+    if data.ends is not None:
+        low, high = data.ends.clip(noise.low[:, None], noise.high[:, None])
+        lengths = jnp.where(data.is_interval, high - low, 1)
+    return jnp.where(jnp.isnan(x), 0, jnp.log(lengths / sides)).sum(0)
 
 
 def _scaled(joint: Float[Array, "labels n"], factor: Array) -> tuple[Array, Array]:
@@ -112,11 +126,31 @@ def prior(mixture: MixtureTree, data: Data) -> Float[Array, "n k"]:
 
 def mean(mixture: MixtureTree, data: Data) -> Float[Array, "n p"]:
     expected = mixture.family.mixture_mean(mixture.components, data, prior(mixture, data))
+    if noise := mixture.noise:
+        return mixture.remainder * expected + noise.weight * (noise.low + noise.high) / 2
     return _with_atoms(mixture, expected, lambda at: at)
+
+
+def imputed(mixture: MixtureTree, data: Data, missing: int) -> Float[Array, "n p"]:
+    """Each missing cell's mean, given the rest of its row."""
+    is_missing, family = jnp.isnan(data.x), mixture.family
+    is_empty = is_missing.all(1, keepdims=True)
+    rows = data.with_x(jnp.where(is_empty, 0, data.x))
+    chances = posterior(mixture, rows, missing)
+    own = family.imputed(mixture.components, rows, missing)
+    expected = (chances[:, : mixture.k, None] * own).sum(1)
+    if mixture.atoms:
+        expected += linalg.matmul(chances[:, mixture.k :], atoms.stacked(mixture.atoms)[0])
+    if noise := mixture.noise:
+        expected += chances[:, -1:] * (noise.low + noise.high) / 2
+    return jnp.where(is_empty, mean(mixture, data), jnp.where(is_missing, expected, data.x))
 
 
 def cdf(mixture: MixtureTree, data: Data) -> Float[Array, " n"]:
     below = (prior(mixture, data) * mixture.family.cdfs(mixture.components, data)).sum(1)
+    if noise := mixture.noise:
+        inside = ((data.x[:, 0] - noise.low) / (noise.high - noise.low)).clip(0, 1)
+        return mixture.remainder * below + noise.weight * inside
     return _with_atoms(mixture, below, lambda at: at <= data.x[:, 0])
 
 
@@ -179,14 +213,20 @@ def draw(
     """One draw for each row, whose `x` is not read, and the component or atom that it came from."""
     label_key, noise_key = jax.random.split(key)
     if labels is None:
-        uniform = noise.uniform(label_key, (len(data), 1), mixture.weights.dtype)
+        uniform = uniforms(label_key, (len(data), 1), mixture.weights.dtype)
         labels = (jnp.cumsum(prior(mixture, data)[:, :-1], axis=1) <= uniform).sum(1)
     draws = mixture.family.draws(noise_key, mixture.components, labels, data)
+    if noise := mixture.noise:
+        shape = len(data), mixture.p + 1
+        uniform = uniforms(jax.random.fold_in(noise_key, _ATOMS), shape, draws.dtype)
+        is_noise, inside = uniform[:, 0] < noise.weight, uniform[:, 1:]
+        draws = jnp.where(is_noise[:, None], noise.low + inside * (noise.high - noise.low), draws)
+        return draws, jnp.where(is_noise, mixture.k, labels)
     if not mixture.atoms:
         return draws, labels
     # Atoms take over some rows, and the others are the draws of the components alone.
     values, weights = atoms.stacked(mixture.atoms)
-    uniform = noise.uniform(jax.random.fold_in(noise_key, _ATOMS), (len(data), 1), weights.dtype)
+    uniform = uniforms(jax.random.fold_in(noise_key, _ATOMS), (len(data), 1), weights.dtype)
     which = (jnp.cumsum(weights) <= uniform).sum(1)
     is_atom = which < len(weights)
     draws = jnp.where(is_atom[:, None], values.take(which, 0, mode="clip"), draws)

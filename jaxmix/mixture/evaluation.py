@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmix import factors
+from jaxmix import factors, linalg
 from jaxmix.checks import require_known
 from jaxmix.compat import enable_x64
 from jaxmix.intervals import Intervals, as_ends, inside
@@ -77,6 +77,30 @@ def as_rows(mixture: MixtureTree, x: Any, **given: Unpack[Given]) -> Data:
     if len(lengths) > 1:
         raise DataError(f"The tables have different numbers of rows: {sorted(lengths)}.")
     return Data.of(**{"x": np.zeros((max(lengths, default=1), p))} | blocks, ends=ends)
+
+
+def like_input(filled: Any, x: Any, names: Columns) -> Any:
+    """Rows of responses in the form that `x` has, which they complete."""
+    p = filled.shape[1]
+    if names.dependent:
+        origin, directions = names.embedding(p)
+        whole = origin + linalg.matmul(filled, directions) if namespace(filled) is jnp else origin + filled @ directions
+    if hasattr(x, "fillna") and hasattr(x, "columns"):
+        own = dict(zip(names.response or map(str, x.columns), filled.T, strict=False))
+        if names.dependent and not names.response:
+            own = dict(zip(map(str, x.columns), (whole if x.shape[1] > p else filled).T, strict=True))
+        own |= {each.name: whole[:, each.column] for each in names.dependent if each.name}
+        x = x.copy()
+        for label in (label for label in x.columns if str(label) in own and x[label].hasnans):
+            x[label] = np.where(x[label].isna(), own[str(label)], x[label].to_numpy(float, na_value=0))
+        return x
+    if hasattr(x, "columns"):
+        return filled
+    if np.size(x) > filled.size:
+        xp = namespace(filled)
+        given = xp.asarray(x, float).reshape(whole.shape)
+        filled = xp.where(xp.isnan(given), whole, given)
+    return filled.reshape(np.shape(x))
 
 
 def as_jax(mixture: Tree, data: Data) -> tuple[Tree, Data]:
@@ -159,8 +183,18 @@ def _as_responses(x: Any, mixture: MixtureTree) -> Any:
     wanted = mixture.names.response or columns
 
     def read(x: Any, role: str) -> Any:
-        return factors.as_responses(x, role, wanted, levels, has_categories)[0]
+        return spanning(factors.as_responses(x, role, wanted, levels, has_categories)[0])
 
+    def spanning(table: Any) -> Any:
+        """A table may still have the columns that the fit left out."""
+        if not (left_out := len(mixture.names.dependent)):
+            return table
+        if table.shape in ((mixture.p + left_out,), (mixture.p + left_out, 1)) and mixture.p > 1:
+            table = table.reshape(1, -1)
+        is_whole = table.shape[1:] == (mixture.p + left_out,)
+        return table[:, mixture.names.spanning(mixture.p)] if is_whole else table
+
+    x = spanning(x) if isinstance(x, jax.Array) else x
     return _as_block(x, "the data", mixture.p, read)
 
 

@@ -10,11 +10,13 @@ import numpy as np
 
 from jaxmix import linalg
 from jaxmix.checks import require_instance
-from jaxmix.families import Family, Gaussian
+from jaxmix.families import Elliptical, Family, Gaussian
 from jaxmix.intervals import Intervals
 from jaxmix.mixture import densities
 from jaxmix.mixture.atoms import Atom, checked
-from jaxmix.mixture.evaluation import Given, as_jax, as_rows, at_points, in_float64, rowwise
+from jaxmix.mixture.evaluation import Given, as_jax, as_rows, at_points, in_float64, like_input, most_missing, rowwise
+from jaxmix.mixture.noise import Noise
+from jaxmix.mixture.noise import checked as checked_noise
 from jaxmix.mixture.pytree import MixtureTree, checked_mixing
 from jaxmix.observations import KNOWN, Columns, Data
 from jaxmix.seeds import Seed, as_key
@@ -35,6 +37,7 @@ class Mixture(MixtureTree):
     `atoms` are point masses, such as `[Atom(0, 0.4)]`. Each weight is a share of all the rows, and
     `weights`, which still sum to 1, divide the rest. Atoms are not counted in k, and have the
     labels k, k + 1, and so on. In a regression, an atom is a value of the response.
+    `noise` is a uniform component in their place, with the label k.
 
     Methods take JAX arrays as they come, traced or not. Given anything else, they compute in
     float64 and return NumPy. DataFrame columns are matched by name. Mixtures that are stacked on
@@ -54,13 +57,14 @@ class Mixture(MixtureTree):
         df: Any = None,
         gate: Any = None,
         atoms: Sequence[Atom] = (),
+        noise: Noise | None = None,
         names: Columns = Columns(),  # noqa: B008
         **others: Any,
     ) -> None:
         require_instance("family", family, Family, "jm.Gaussian()")
         given = {"weights": weights, "gate": gate, "loc": loc, "scale": scale, "coef": coef}
         given |= {"scale_matrix": scale_matrix, "covariance": covariance, "df": df} | others
-        xp = jnp if is_traced((given, atoms)) else np
+        xp = jnp if is_traced((given, atoms, noise)) else np
         given = {name: _numbers(name, v, xp) for name, v in given.items() if v is not None}
         mixing = checked_mixing(given.pop("weights"), given.pop("gate", None))
         family = family.for_parameters(given)
@@ -71,12 +75,20 @@ class Mixture(MixtureTree):
                 f"Atoms stand beside densities, and {family!r} has probabilities. For excess "
                 "zeros, add a component whose mean is next to 0."
             )
+        if noise is not None:
+            require_instance("noise", noise, Noise, "jm.Noise(0.1, low=0, high=10)")
+            if points or not isinstance(family, Elliptical):
+                raise ValueError("noise stands beside Gaussian, t or Laplace components, and no atoms.")
+            own = Noise(*(_numbers("noise", part, xp) for part in noise))
+            named["noise"] = checked_noise(own, family.widths_of(named)[0])
         self._store(family, named | {"atoms": points}, names)
 
     def __repr__(self) -> str:
         shown = [f"{name}={_shown(value)}" for name, value in self.components.items()]
         if atoms := [f"Atom({_shown(value)}, {_shown(weight)})" for value, weight in self.atoms]:
             shown.append(f"atoms=[{', '.join(atoms)}]")
+        if self.noise:
+            shown.append(f"noise=Noise({', '.join(map(_shown, self.noise))})")
         return f"Mixture({self.family!r}, {', '.join(shown)})"
 
     @property
@@ -98,7 +110,7 @@ class Mixture(MixtureTree):
         return at_points(densities.component_log_probs, self, x, given)
 
     def predict_proba(self, x: Any, **given: Unpack[Given]) -> Any:
-        """The posterior probability of each component and then each atom, as (rows, labels)."""
+        """The posterior probability of each component, then any atoms or noise, as (rows, labels)."""
         return at_points(densities.posterior, self, x, given)
 
     def predict(self, x: Any, **given: Unpack[Given]) -> Any:
@@ -106,6 +118,21 @@ class Mixture(MixtureTree):
         a cell lies outside a built-in family's support.
         """
         return at_points(densities.label, self, x, given)
+
+    def uncertainty(self, x: Any, **given: Unpack[Given]) -> Any:
+        """The posterior probability that `predict` is wrong about each row."""
+        return 1 - self.predict_proba(x, **given).max(-1)
+
+    def impute(self, x: Any, **given: Unpack[Given]) -> Any:
+        """`x` with each missing cell replaced by its mean, given the rest of its row. A pandas
+        DataFrame comes back as one, with any other columns as they were.
+        """
+        if isinstance(x, Intervals) or self.family.reading.has_categories:
+            raise TypeError("impute fills numbers with means, so it takes no intervals or categories.")
+        rows = as_rows(self, x, **given)
+        missing = most_missing(rows)
+        filled = rowwise(densities.imputed, self, rows, missing=self.p - 1 if missing is None else missing)
+        return like_input(filled, x, self.names)
 
     def cdf(self, x: Any, **given: Unpack[Given]) -> Any:
         self._require_numbers("cdf", x)
@@ -153,7 +180,7 @@ class Mixture(MixtureTree):
             names = self._names_of(keep)._replace(**dict.fromkeys({*KNOWN} - family.takes))  # type: ignore[arg-type]
             return Mixture(family, self.weights, **named, gate=self.gate, atoms=atoms, names=names)
         matrix = self.scale_matrix[:, keep][:, :, keep]
-        return self._on_columns(keep, self.weights, self.loc[:, keep], matrix, self.atoms)
+        return self._on_columns(keep, self.weights, self.loc[:, keep], matrix, self.atoms, self.noise)
 
     def conditional(self, given: Mapping[int | str, Any]) -> "Mixture":
         """The Gaussian mixture of the other columns, given values of some: {column: value}.
@@ -174,12 +201,17 @@ class Mixture(MixtureTree):
         margin = self.marginal(list(given))
         chances = margin.predict_proba(values[None])[0, self.k :] if self.atoms else ()
         atoms = [Atom(atom.value, chance) for atom, chance in zip(self.atoms, chances, strict=True)]
+        weights, noise = margin.without_atoms().predict_proba(values[None])[0], self.noise
+        if noise:
+            alone = Mixture.unchecked(self.family, margin.components)
+            weights, noise = alone.predict_proba(values[None])[0], noise._replace(weight=weights[-1])
         return self._on_columns(
             rest,
-            margin.without_atoms().predict_proba(values[None])[0],
+            weights,
             self.loc[:, rest] + shift,
             self.scale_matrix[:, rest][:, :, rest] - explained,
             atoms,
+            noise,
         )
 
     def _require_numbers(self, method: str, given: Any) -> None:
@@ -200,7 +232,7 @@ class Mixture(MixtureTree):
         return np.array(positions)
 
     def _on_columns(
-        self, keep: np.ndarray, weights: Any, loc: Any, matrix: Any, atoms: Sequence[Atom]
+        self, keep: np.ndarray, weights: Any, loc: Any, matrix: Any, atoms: Sequence[Atom], noise: Noise | None
     ) -> "Mixture":
         """Every atom stays, even with no weight or on top of another, so that labels do too."""
         return Mixture(
@@ -211,12 +243,13 @@ class Mixture(MixtureTree):
             df=self.df,
             gate=self.gate,
             atoms=[Atom(value[keep], weight) for value, weight in atoms],
+            noise=noise and Noise(noise.weight, noise.low[keep], noise.high[keep]),
             names=self._names_of(keep),
         )
 
     def _names_of(self, keep: np.ndarray) -> Columns:
         names = self.names.response
-        return self.names._replace(response=names and tuple(names[i] for i in keep))
+        return self.names._replace(response=names and tuple(names[i] for i in keep), dependent=())
 
 
 def _has_rows(given: Given) -> bool:

@@ -8,7 +8,8 @@ from jaxmix.checks import require_finite
 from jaxmix.families import Family
 from jaxmix.families.base import with_intercepts
 from jaxmix.families.model import Named
-from jaxmix.mixture.atoms import TOLERANCE, Atom
+from jaxmix.mixture.atoms import TOLERANCE, Atom, remainder
+from jaxmix.mixture.noise import Noise
 from jaxmix.observations import Columns, Widths
 from jaxmix.tracing import is_traced
 
@@ -28,6 +29,7 @@ class MixtureTree(eqx.Module):
     gate: Any
     others: Named
     atoms: tuple[Atom, ...]
+    noise: Noise | None
     names: Columns = eqx.field(static=True)
 
     @classmethod
@@ -40,7 +42,7 @@ class MixtureTree(eqx.Module):
     def _store(self, family: Family, parameters: Named, names: Columns) -> None:
         parameters = family.completed(parameters)
         fields: Named = {name: parameters.get(name) for name in _FIELDS}
-        fields["atoms"] = tuple(parameters.get("atoms", ()))
+        fields |= {"atoms": tuple(parameters.get("atoms", ())), "noise": parameters.get("noise")}
         others = {name: value for name, value in parameters.items() if name not in fields}
         for name, value in (fields | {"family": family, "others": others, "names": names}).items():
             object.__setattr__(self, name, value)
@@ -69,11 +71,12 @@ class MixtureTree(eqx.Module):
     @property
     def parameters(self) -> Named:
         """The parameters that apply, by name: `Mixture(m.family, **m.parameters)` is `m`."""
-        return self.components | ({"atoms": self.atoms} if self.atoms else {})
+        beside = {"atoms": self.atoms, "noise": self.noise}
+        return self.components | {name: value for name, value in beside.items() if value}
 
     @property
     def components(self) -> Named:
-        """`parameters`, less any atoms: arrays with an entry for each component."""
+        """`parameters`, less any atoms or noise: arrays with an entry for each component."""
         named = {name: getattr(self, name) for name in _FIELDS} | self.others
         return {name: value for name, value in named.items() if value is not None}
 
@@ -84,8 +87,13 @@ class MixtureTree(eqx.Module):
         return {name: value for name, value in self.components.items() if name not in fixed}
 
     def without_atoms(self) -> Self:
-        """The mixture of the components alone: the distribution of the rows that are on no atom."""
-        return self.unchecked(self.family, self.components, self.names)
+        """The distribution of the rows that are on no atom."""
+        return self.unchecked(self.family, self.components | {"noise": self.noise}, self.names)
+
+    @property
+    def remainder(self) -> Any:
+        """The share of the rows that atoms and noise leave, which `weights` divide."""
+        return 1 - self.noise.weight if self.noise else remainder(self.atoms)
 
 
 def checked_mixing(weights: Any, gate: Any) -> Named:

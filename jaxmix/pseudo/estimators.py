@@ -52,7 +52,7 @@ class KernelEstimator(Estimator):
 
     def check(self, family: Family, bounds: Bounds, max_k: int, widths: Widths) -> None:
         p, covariates, concomitants = widths
-        is_gaussian = isinstance(family, Gaussian) and not family.tied
+        is_gaussian = isinstance(family, Gaussian) and family.structure.volume == "V"
         refusals = {
             f"fits Gaussian components with free scales, not {family}": not is_gaussian,
             f"is univariate, but the data has {p} columns": p > 1,

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxmix.search.gating import ABSENT
+from jaxmix_kernels import ABSENT
 from jaxmix.solvers.simplex import Vector, simplex_qp
 
 

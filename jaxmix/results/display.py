@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxmix.families import Elliptical, Family
 from jaxmix.results import notes
 from jaxmix.search.solution import Status
 
@@ -21,6 +22,9 @@ Table = Mapping[str, Sequence[Any]]
 Sections = list[str | Table]
 
 _MOST_LISTED = 10
+_MOST_CANDIDATES, _BEST_FEW = 30, 6
+_WIDEST = 100
+"""Characters in a line of a table."""
 
 
 class Displayed:
@@ -52,7 +56,7 @@ def of_fit(fit: "Fit") -> Sections:
         f"{fit.family!r}, k = {fit.k}: log-likelihood {fit.log_likelihood:.3f}, "
         f"{fit.n_parameters} parameters, n = {fit.n:,.10g}, {fit.status}"
     )
-    return [heading, _formatted(components(fit.mixture)), *notes.of_fit(fit)]
+    return [heading, _upright(fit.mixture), *notes.of_fit(fit)]
 
 
 def of_selection(selection: "Selection") -> Sections:
@@ -70,6 +74,13 @@ def of_selection(selection: "Selection") -> Sections:
         if name != "chosen" and (name != "family" or len(selection.candidates) > 1)
     }
     table[""] = ["<- chosen" if fit is best else "" for fit in fits]
+    more = []
+    if len(selection.candidates) > 1 and len(fits) > _MOST_CANDIDATES:
+        scores = np.concatenate([each.scores for each in selection.by_family.values()])
+        shown = scores.argsort(kind="stable")[:_BEST_FEW]
+        more = [f"The best {len(shown)} of {len(fits)} candidates; .to_frame() has them all."]
+        fits, table = [fits[i] for i in shown], {n: [c[i] for i in shown] for n, c in table.items()}
+        table["family"] = [_coded(fit.family) for fit in fits]
     unusable = [fit for fit in fits if fit.mixture is None or fit.status == Status.PRUNED]
     remarks = [*dict.fromkeys(f"{fit.status}: {fit.reason}" for fit in unusable)]
     if selection.at_max_k:
@@ -77,8 +88,9 @@ def of_selection(selection: "Selection") -> Sections:
     return [
         f"k = {best.k} by {selection.criterion}: {best.family!r}, n = {best.n:,.10g}",
         table,
+        *more,
         "Components",
-        _formatted(components(best.mixture)),
+        _upright(best.mixture),
         *notes.of_fit(best),
         *remarks,
     ]
@@ -210,6 +222,22 @@ def _first(many: Any, most: int, key: str) -> Sections:
 def _failures(many: Any, failed: np.ndarray) -> Sections:
     keys = [many.keys()[index] for index in np.flatnonzero(failed)[:_MOST_LISTED]]
     return [f"Data set {key!r}: {many[key].reason}" for key in keys]
+
+
+def _coded(family: Family) -> str:
+    """So that structures with a name can be compared with those that have only a code."""
+    has_name = isinstance(family, Elliptical) and not family.structure.is_curved
+    return f"{family!r} [{family.structure.code}]" if has_name else repr(family)  # type: ignore[attr-defined]
+
+
+def _upright(mixture: "Mixture") -> Table:
+    """The components; each as a column, if that makes a table that is too wide narrower."""
+    table = _formatted(components(mixture))
+    (_, labels), *entries = table.items()
+    turned = {"component": [name for name, _ in entries]}
+    turned |= {str(j): [cells[j] for _, cells in entries] for j in labels}
+    widths = [_text(each).index("\n") for each in (table, turned)]
+    return turned if widths[0] > max(_WIDEST, widths[1]) else table
 
 
 def _formatted(table: dict[str, Any]) -> Table:

@@ -13,7 +13,7 @@ from jaxmix.criteria import Criterion, Evidence, chosen_orders
 from jaxmix.families import Family
 from jaxmix.results import display
 from jaxmix.results.single import Fit, Selection
-from jaxmix.results.table import FitTable
+from jaxmix.results.table import FitTable, ready_for
 from jaxmix.search.solution import Solution, Status
 
 if TYPE_CHECKING:
@@ -140,8 +140,7 @@ class Selections(_Many[Selection]):
     def choose(self, criterion: Criterion) -> "Selections":
         """The same fits under another criterion. Pruned orders that it could choose converge."""
         criterion = Criterion.checked(criterion)
-        tables = tuple(table.ready_for(criterion) for table in self.tables)
-        return Selections(tables, self.labels, criterion)
+        return Selections(ready_for(self.tables, criterion), self.labels, criterion)
 
     def lrt(self, replicates: int = 999, **options: Any) -> "LikelihoodRatioTests":
         """Test each data set: see `jaxmix.inference.likelihood_ratio_tests`."""

@@ -10,6 +10,7 @@ from jaxmix.host.findings import Block
 from jaxmix.mixture.atoms import remainder
 
 if TYPE_CHECKING:
+    from jaxmix.mixture import Mixture
     from jaxmix.results import Fit
 
 OF_BATCH = (
@@ -29,6 +30,8 @@ def of_fit(fit: "Fit") -> Iterator[str]:
 def of_rows(fit: "Fit") -> Iterator[str]:
     if fit.atoms:
         yield _atoms(fit)
+    if fit.mixture is not None:
+        yield from _of_mixture(fit.mixture)
     if fit.outliers:
         rows = ", ".join(map(str, fit.outliers))
         yield (
@@ -53,6 +56,23 @@ def of_rows(fit: "Fit") -> Iterator[str]:
             f"Truncated: only values {' and '.join(ranges) or 'of any size'} could be seen. The "
             "mixture and its weights describe the values before truncation."
         )
+
+
+def _of_mixture(mixture: "Mixture") -> Iterator[str]:
+    if noise := mixture.noise:
+        yield (
+            f"Noise with weight {noise.weight:.4g} (label {mixture.k}): uniform over a box, and "
+            "not counted in k. The components' weights describe the other rows."
+        )
+    left_out = {"Constant": list[str](), "Collinear": list[str]()}
+    for column, name, _, slopes in mixture.names.dependent:
+        left_out["Collinear" if any(slopes) else "Constant"].append(repr(name or column))
+    for cause, columns in left_out.items():
+        if columns:
+            yield (
+                f"{cause} columns left out: {', '.join(columns)}. The mixture describes the "
+                "others, which span the same space."
+            )
 
 
 def _atoms(fit: "Fit") -> str:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from jaxtyping import Float, Int
 from jaxmix.criteria import Criterion, Evidence, chosen_orders
 from jaxmix.families import Family
 from jaxmix.families.model import Named
-from jaxmix.host.batching import fit_all
+from jaxmix.host.batching import fit_each
 from jaxmix.host.findings import Block
 from jaxmix.mixture import Mixture
 from jaxmix.mixture.atoms import Atom
@@ -39,12 +40,12 @@ class Source(NamedTuple):
     dataset: Data
     plan: Plan
 
-    def in_full(self) -> Mapping[int, "Fit"]:
-        """The fits of every order, with none pruned."""
+    def in_full(self, families: Collection[Family]) -> dict[Family, Mapping[int, "Fit"]]:
+        """The fits of these families, and of any that share their search, with none pruned."""
         from jaxmix.results.table import FitTable
 
-        fitted = fit_all([self.dataset], dataclasses.replace(self.plan, prune=False))
-        return FitTable.of_engine(fitted, [self.dataset]).fits(0)
+        found = fit_each([self.dataset], self.plan.in_full, wanted=families).items()
+        return {own: FitTable.of_engine(fitted, [self.dataset]).fits(0) for own, fitted in found}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -89,6 +90,12 @@ class Fit(display.Displayed):
     blocks: tuple[Block, ...] = ()
     averaged: bool = False
     truncation: Truncation | None = None
+
+    def finished(self) -> "Fit":
+        """Converged, if it was pruned and has its data."""
+        if self.status != Status.PRUNED or self.source is None:
+            return self
+        return self.source.in_full([self.family])[self.family][self.k]
 
     def bootstrap(self, replicates: int = 999, **options: Any) -> "ParameterBootstrap":
         """Standard errors and intervals: see `jaxmix.inference.bootstrap_parameters`."""
@@ -196,23 +203,18 @@ class Selection(display.Displayed):
 
     def choose(self, criterion: Criterion) -> "Selection":
         """The same fits under another criterion. Pruned orders that it could choose converge."""
-        criterion, candidates = Criterion.checked(criterion), dict(self.candidates)
-        for family, each in self.by_family.items():
-            if pruning.could_win(criterion, each._evidence, each._each("status") == Status.PRUNED):
-                if each.best.source is None:
-                    raise pruning.unfinished(criterion)
-                candidates[family] = each.finished().fits
-        return Selection(candidates, criterion)
+        criterion, each = Criterion.checked(criterion), self.by_family.values()
+        is_pruned = [own._each("status") == Status.PRUNED for own in each]
+        is_open = pruning.could_any_win(criterion, [own._evidence for own in each], is_pruned)
+        if is_open.any() and self.best.source is None:
+            raise pruning.unfinished(criterion)
+        return Selection(self._finished([*itertools.compress(self.candidates, is_open)]), criterion)
 
     def finished(self) -> "Selection":
         """With every pruned order converged. A result without its data stays as it is."""
-        candidates = {family: dict(fits) for family, fits in self.candidates.items()}
-        for fits in candidates.values():
-            pruned = [k for k, fit in fits.items() if fit.status == Status.PRUNED]
-            if pruned and (source := fits[pruned[0]].source):
-                full = source.in_full()
-                fits |= {k: full[k] for k in pruned}
-        return Selection(candidates, self.criterion)
+        each = self.by_family.items()
+        short = [family for family, own in each if Status.PRUNED in own._each("status")]
+        return Selection(self._finished(short), self.criterion)
 
     def lrt(self, replicates: int = 999, **options: Any) -> "LikelihoodRatioTest":
         """Test k against k + 1 in turn: see `jaxmix.inference.likelihood_ratio_test`."""
@@ -243,6 +245,17 @@ class Selection(display.Displayed):
         columns = self._each("n_parameters"), self._each("n")[0], self.log_likelihoods
         parameters = padded([fit.mixture for fit in self.fits.values()], max(self.fits))
         return Evidence(self.orders, *columns, self._each("entropy"), parameters)
+
+    def _finished(self, families: Collection[Family]) -> Mapping[Family, Mapping[int, Fit]]:
+        source = self.best.source
+        full = source.in_full(families) if source and families else {}
+        return {
+            family: {
+                k: full.get(family, fits)[k] if fit.status == Status.PRUNED else fit
+                for k, fit in fits.items()
+            }
+            for family, fits in self.candidates.items()
+        }
 
     def _each(self, name: str) -> np.ndarray:
         return np.array([getattr(fit, name) for fit in self.fits.values()])

@@ -9,14 +9,15 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxmix.bounds import Bounds, is_on
+from jaxmix.bounds import Bounds, is_on, noise_box
 from jaxmix.criteria import Criterion, Evidence
 from jaxmix.families import Family
 from jaxmix.families.model import Model, Named
-from jaxmix.host.batching import fit_all
+from jaxmix.host.batching import fit_each
 from jaxmix.host.findings import Findings
 from jaxmix.host.fitted import Fitted
 from jaxmix.mixture import Mixture
+from jaxmix.mixture.noise import Noise
 from jaxmix.observations import Data
 from jaxmix.results.single import Fit, Source, padded
 from jaxmix.search import pruning
@@ -35,8 +36,8 @@ class FitTable(NamedTuple):
     """As (data sets, orders, ...), with NaN past an order's components."""
     fits: Callable[[int], Mapping[int, Fit]]
     """Those of the data set at a position, by order."""
-    finished: Callable[[Int[np.ndarray, " some"]], "FitTable"] | None = None
-    """The same table with no order pruned at these positions; None if it has no data."""
+    origin: tuple[Fitted, Sequence[Any]] | None = None
+    """What it takes to finish pruned orders, if it has the data."""
 
     @staticmethod
     def of_engine(fitted: Fitted, datasets: Sequence[Any] = ()) -> "FitTable":
@@ -44,10 +45,11 @@ class FitTable(NamedTuple):
         plan = fitted.plan
         sizes = plan.n_parameters(fitted.widths)
         fits = functools.partial(_fits, fitted, datasets, sizes)
-        finished = functools.partial(_finished, fitted, datasets) if len(datasets) else None
-        return FitTable(
-            plan.family, plan.orders, sizes, fitted.n_atoms, fitted.solutions, fits, finished
-        )
+        origin, found = (fitted, datasets) if len(datasets) else None, fitted.solutions
+        if plan.noise:
+            named = _beside_noise(found.mixture.components)
+            found = found._replace(mixture=Mixture.unchecked(plan.family, named))
+        return FitTable(plan.family, plan.orders, sizes, fitted.n_atoms, found, fits, origin)
 
     @staticmethod
     def of_fits(
@@ -72,15 +74,6 @@ class FitTable(NamedTuple):
         n_atoms = each(lambda fit: len(fit.atoms), int)[:, 0]
         return FitTable(family, np.array(orders), sizes, n_atoms, solutions, rows.__getitem__)
 
-    def ready_for(self, criterion: Criterion) -> "FitTable":
-        """With every pruned order finished that the criterion could choose."""
-        is_pruned = self.solutions.status == Status.PRUNED.code
-        if not (is_open := pruning.could_win(criterion, self.evidence, is_pruned)).any():
-            return self
-        if self.finished is None:
-            raise pruning.unfinished(criterion)
-        return self.finished(np.flatnonzero(is_open))
-
     @property
     def n(self) -> Float[np.ndarray, " sets"]:
         return self.solutions.n[:, 0]
@@ -96,17 +89,35 @@ class FitTable(NamedTuple):
         return Evidence(self.orders, self.n_parameters, self.n, *each, self.n_atoms)
 
 
-def _finished(fitted: Fitted, datasets: Sequence[Any], sets: Int[np.ndarray, " some"]) -> FitTable:
+def ready_for(tables: Sequence[FitTable], criterion: Criterion) -> tuple[FitTable, ...]:
+    """With every pruned order finished that the criterion could choose."""
+    is_pruned = [table.solutions.status == Status.PRUNED.code for table in tables]
+    is_open = pruning.could_any_win(criterion, [table.evidence for table in tables], is_pruned)
+    if not is_open.any():
+        return tuple(tables)
+    if tables[0].origin is None:
+        raise pruning.unfinished(criterion)
+    (fitted, datasets), sets = tables[0].origin, np.flatnonzero(is_open.any(0))
+    wanted = [table.family for table, own in zip(tables, is_open, strict=True) if own.any()]
+    full = fit_each([datasets[i] for i in sets], fitted.plan.in_full, wanted=wanted)
+    return tuple(_finished(table, sets, full.get(table.family)) for table in tables)
+
+
+def _finished(table: FitTable, sets: Int[np.ndarray, " some"], full: Fitted | None) -> FitTable:
     """The other orders stay exactly as they are."""
-    plan = dataclasses.replace(fitted.plan, prune=False)
-    full, merged = (
-        fit_all([datasets[i] for i in sets], plan),
-        jax.tree.map(np.copy, fitted.solutions),
-    )
+    if full is None or table.origin is None:
+        return table
+    fitted, datasets = table.origin
+    merged = jax.tree.map(np.copy, fitted.solutions)
     rows, orders = np.nonzero(merged.status[sets] == Status.PRUNED.code)
     for mine, theirs in zip(*map(jax.tree.leaves, (merged, full.solutions)), strict=True):
         mine[sets[rows], orders] = theirs[rows, orders]
     return FitTable.of_engine(dataclasses.replace(fitted, solutions=merged), datasets)
+
+
+def _beside_noise(named: Named) -> Named:
+    """The search's weights leave the noise its share, where a Mixture's divide the rest."""
+    return named | {"weights": named["weights"] / np.nansum(named["weights"], -1, keepdims=True).clip(1e-300)}
 
 
 def _fits(
@@ -119,11 +130,17 @@ def _fits(
     atoms = jax.tree.map(np.float64, findings.atoms)
     window = plan.window(fitted.widths[0])
     truncation: Any = None if window is None else tuple(map(tuple, window.tolist()))
+    box = None
+    if plan.noise and np.isfinite(found.log_likelihood[index]).any():
+        box = noise_box(dataset.x[dataset.is_usable], plan.volume and np.log(plan.volume))
     for i, k in enumerate(plan.orders.tolist()):
         status, mixture, on_bounds = _STATUSES[found.status[index, i]], None, {}
         if source is not None and np.isfinite(found.log_likelihood[index, i]):
             named = {name: value[index, i, :k].copy() for name, value in parameters.items()}
             whole = named | {"atoms": atoms}
+            if box:
+                noise = Noise(1 - named["weights"].sum(), *box)
+                whole = _beside_noise(named) | {"noise": noise}
             mixture = Mixture.unchecked(plan.family, whole, source.dataset.names)
             on_bounds = _on_bounds(model, named, plan.bounds, findings.floor)
         fits[k] = Fit(

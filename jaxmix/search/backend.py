@@ -98,10 +98,7 @@ class Backend:
             "gate": bool(concomitants),
         }
         if forced is None:
-            is_plain = not (
-                model.form.has_ties or model.form.needs_cdf
-            )  # The kernels have no more.
-            chosen = choose_layout(self.device, float32=float32 and is_plain, **shape)
+            chosen = choose_layout(self.device, float32=float32 and model.form.is_plain, **shape)
             if chosen != "mosaic" or trusts_mosaic(self.device):
                 return chosen
             return choose_layout(self.device, float32=False, **shape)

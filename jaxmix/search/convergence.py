@@ -9,8 +9,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from jaxmix.search import degeneracy
-from jaxmix.search.problem import Problem, Progress, Stage
+from jaxmix.search import degeneracy, variants
+from jaxmix.search.problem import Problem, Progress, Search, Stage
 from jaxmix.search.pruning import ranking
 from jaxmix.search.settings import CONVERGENCE, ROUNDS
 from jaxmix.solvers import implicit
@@ -32,6 +32,8 @@ class _State(NamedTuple):
     needed: Bool[Array, " orders"]
     """The others are only evaluated."""
     pending: Bool[Array, " orders"]
+    inherited: Any = None
+    """Among variants, the height of the last fit that it went on from in place of its own."""
 
 
 def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
@@ -39,10 +41,10 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
     collapse. A pruned order that proves able to win goes on too.
     """
     search, traced, problem = stage.search, problem, lax.stop_gradient(problem)
-    orders = search.asked_orders
+    of_variant, orders = search.candidates
     fits = jax.tree.map(lambda leaf: leaf[-len(orders) :], lax.stop_gradient(before.fits))
     fits = cast(fits, problem.n.dtype)
-    wanted = problem.feasible[-len(orders) :] & jnp.isfinite(fits.objective)
+    wanted = problem.feasible[..., search.min_k - 1 :].ravel() & jnp.isfinite(fits.objective)
     if search.is_retried:
         wanted &= ~before.needs_precision
 
@@ -52,16 +54,23 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
         return lax.while_loop(lambda state: state.pending.any(), attempt, state), None
 
     needed, nowhere = ~before.pruned[-len(orders) :], wanted & False
-    start = varying_like(problem.n, _State(fits, fits, nowhere, nowhere, nowhere, needed, wanted))
+    start = _State(fits, fits, nowhere, nowhere, nowhere, needed, wanted)
+    if of_variant is not None:
+        start = start._replace(inherited=jnp.full_like(fits.objective, -jnp.inf))
+    start = varying_like(problem.n, start)
     end, _ = lax.scan(on_level, start, jnp.arange(len(stage.levels), dtype=jnp.int32))
 
     fits = end.fits._replace(objective=jnp.where(wanted, end.fits.objective, -jnp.inf))
-    fits = jax.vmap(functools.partial(differentiable, stage, traced))(
-        jnp.asarray(orders), end.guarded, fits
-    )
+    if of_variant is None:
+        fits = jax.vmap(functools.partial(differentiable, stage, traced))(
+            jnp.asarray(orders), end.guarded, fits
+        )
     is_held = end.guarded & (not search.model.has_penalty)
     converged = is_held | (fits.remaining < problem.options.tol)
-    return Progress(fits, end.guarded, converged, ~end.needed, before.needs_precision)
+    found = Progress(fits, end.guarded, converged, ~end.needed, before.needs_precision)
+    if of_variant is None:
+        return found
+    return variants.no_worse_than_within(search, problem.options.tol, found)
 
 
 def differentiable(
@@ -83,7 +92,7 @@ def _on_rows(stage: Stage, theta: Theta, inputs: tuple[Problem, Any, Any, Any]) 
 def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State) -> _State:
     """One run of the solver for each pending order."""
     search, before, most = stage.search, state.fits, problem.options.max_iter
-    orders, thinning = search.asked_orders, stage.thinning(problem, turn)
+    (of_variant, orders), thinning = search.candidates, stage.thinning(problem, turn)
     is_coreset = jnp.asarray(np.array(stage.levels) < len(problem.levels) - 1)[turn]
     # A subsample shows chance clusters that the rows do not, so there the guard stays on.
     is_thinned = is_coreset & (search.model.coreset == "subsample")
@@ -102,14 +111,18 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     # A first step that is not kept, and the evaluation of the last, are not counted.
     budget, is_start = state.pending * (allowed + 2), state.needed & is_coreset
     goal = Goal(jnp.where(state.needed, tol, jnp.inf), budget, state.feasible, is_start)
-    solve = functools.partial(stage.solve, problem, turn)
+
+    def solve(variant: Any, *fit: Any) -> Iterate:
+        return stage.solve(search.specialised(problem, variant), turn, *fit)
+
     each, guarded = stage.fit_bytes(tol.dtype.itemsize), state.guarded | is_thinned
-    after = search.backend.map(solve, orders, guarded, before.theta, goal, each=each)
+    after = search.backend.map(solve, of_variant, orders, guarded, before.theta, goal, each=each)
     after = after._replace(steps=jnp.minimum(before.steps + jnp.maximum(after.steps - 2, 1), most))
     fits = where(state.pending, after, before)
 
     collapsed = state.pending & ~state.guarded & ~is_thinned & stage.objective.is_likelihood
     strength = stage.strength(problem, turn)
+    strength = strength if of_variant is None else strength[of_variant, None]
     collapsed &= degeneracy.has_collapsed(search, problem, state.anchor, fits, strength)
     heights = jnp.where(collapsed, jnp.nan, fits.log_likelihood)
     needed = ranking(search, problem, heights, thinning).needed
@@ -119,7 +132,7 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     lifts = (
         state.guarded & ~state.is_sure & ~is_held & ~is_coreset & (fits.remaining < tol) & needed
     )
-    return _State(
+    state = _State(
         where(collapsed, state.anchor, fits),
         where(is_thinned | lifts, fits, state.anchor),
         (state.guarded | collapsed) & ~lifts,
@@ -127,4 +140,21 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
         feasible,
         needed,
         collapsed | lifts | (is_short & feasible & jnp.isfinite(fits.objective)),
+        state.inherited,
+    )
+    return state if of_variant is None else _inheriting(search, state, tol, ~is_coreset)
+
+
+def _inheriting(search: Search, state: _State, tol: Array, is_on_rows: Array) -> _State:
+    """A fit that has ended below one of a variant nested in its own goes on from there."""
+    inner = variants.best_within(search, state.fits)
+    is_below = inner.log_likelihood > jnp.maximum(state.fits.log_likelihood, state.inherited) + tol
+    goes = is_on_rows & state.needed & ~state.pending & is_below & jnp.isfinite(state.fits.objective)
+    return state._replace(
+        fits=where(goes, inner, state.fits),
+        anchor=where(goes, inner, state.anchor),
+        guarded=state.guarded & ~goes,
+        is_sure=state.is_sure & ~goes,
+        pending=state.pending | goes,
+        inherited=jnp.where(goes, inner.log_likelihood, state.inherited),
     )

@@ -113,6 +113,9 @@ def subsample(data: Data, size: int) -> Data:
     weight, rows = data.weight, (data.weight > 0).sum(dtype=jnp.int32)
     distance = (jnp.nan_to_num(data.values) ** 2).sum(0)
     appeal = weight * (1 + distance * weight.sum() / (weight * distance).sum())
+    if data.labels is not None:  # However few they are, they say which component is which.
+        known = weight * (data.labels >= 0)
+        appeal += known * _ratio(weight.sum(), known.sum())
     through = jnp.cumsum(jnp.where(rows > size, appeal * (size / appeal.sum()), 1))
     places = np.arange(size, dtype=weight.dtype) + 0.5
     chosen = jnp.minimum(jnp.searchsorted(through, places), rows - 1)

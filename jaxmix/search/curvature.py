@@ -56,7 +56,7 @@ class Curvature(Likelihood):
         if not gradient:
             return super().evaluate(theta, target, gradient)
         model, under, live = target.model, target.under, target.under.live
-        log_weight, free = gating.mixing(theta[:, :1], live).log_weight, theta[:, 1:]
+        log_weight, free = gating.mixing(theta[:, :1], live, model.form).log_weight, theta[:, 1:]
         first, second = _sums(target, log_weight, free)
 
         penalty, slope, bend = _derivatives(lambda free: model.penalties(free, under), free, True)

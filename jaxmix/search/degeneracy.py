@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxmix.families.model import TINY_MASS
-from jaxmix.search.problem import Problem, Search
+from jaxmix.search.problem import Problem, Search, Stage
 from jaxmix.search.settings import GUARD, ROUNDS
 from jaxmix.solvers.loop import Iterate
 
@@ -36,6 +36,20 @@ def handicap(
     return jnp.where(live, each, 0).sum(-1)
 
 
+def merit(stage: Stage, rivals: Iterate, order: Any, strength: Any) -> Float[Array, " starts"]:
+    """The objective without the guard's penalty, less the handicap. A start with an empty
+    component, or with a spike that no penalty holds back, counts only if all are so.
+    """
+    search = stage.search
+    live, log_volume = search.orders <= order, log_scales(search, rivals).sum(-1)
+    value = rivals.log_likelihood if stage.objective.is_likelihood else rivals.objective
+    value -= handicap(rivals.mass, log_volume, live, strength)
+    is_regular = jnp.isfinite(value) & ~has_empty(rivals.mass, live)
+    if not search.model.has_penalty:
+        is_regular &= ~has_spike(rivals.mass, live, strength)
+    return jnp.where(is_regular | (jnp.isfinite(value) & ~is_regular.any()), value, -jnp.inf)
+
+
 def has_empty(mass: Components, live: Any) -> Bool[Array, " *fits"]:
     return (live & (mass < GUARD.empty)).any(-1)
 
@@ -48,8 +62,8 @@ def has_collapsed(
     search: Search, problem: Problem, before: Iterate, after: Iterate, strength: Any
 ) -> Bool[Array, " orders"]:
     """Whether a component shrank onto a few rows, or onto ties, once the guard was lifted."""
-    model, orders, mass = search.model, search.asked_orders, after.mass
-    live, is_mixed = orders[:, None] >= search.orders, orders > 1
+    model, orders, mass = search.model, search.candidates[1], after.mass
+    live, is_mixed = orders[:, None] >= search.orders, orders + model.form.has_noise > 1
     if not model.has_penalty:  # Nothing held it back before, so it must also have gained.
         gain = after.log_likelihood - before.log_likelihood
         return is_mixed & has_spike(mass, live, strength) & (gain > ROUNDS.worthwhile_gain)
@@ -58,7 +72,7 @@ def has_collapsed(
         within = jax.vmap(model.is_within_cells, (0, None))
         is_within = within(after.theta[..., search.mixing :], problem.levels[0])
         collapsed |= (live & is_within).any(-1)
-    if not model.strength:
+    if not (model.strength or model.variants):
         return collapsed & is_mixed
     scales = log_scales(search, after).mT
     shrunk = log_scales(search, before).mT - scales

@@ -3,6 +3,8 @@ error in a parameter costs only its square, but it cannot measure the height the
 million rows is off by about 1.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -18,17 +20,18 @@ def finish(stage: Stage, problem: Problem, before: Progress) -> Progress:
     left, which seldom are any. A data set that float32 misjudged is flagged.
     """
     search, options, rough = stage.search, problem.options, cast(before.fits, problem.n.dtype)
-    orders = search.asked_orders
+    of_variant, orders = search.candidates
     exists = jnp.isfinite(rough.objective) & ~before.needs_precision
     leader = ranking(search, problem, jnp.where(exists, rough.log_likelihood, jnp.nan), 1).leader
     is_held = before.guarded & (not search.model.has_penalty)
-    goes_on = (orders <= leader) & ~is_held
+    goes_on = (orders <= leader) & ~is_held & ~before.pruned
     budget = exists * (1 + goes_on * jnp.maximum(options.max_iter - rough.steps, 0))
 
-    def solve(order: Array, guarded: Array, theta: Theta, budget: Array) -> Iterate:
-        return stage.solve(problem, 0, order, guarded, theta, Goal(options.tol, budget))
+    def solve(variant: Any, order: Array, guarded: Array, theta: Theta, budget: Array) -> Iterate:
+        own = search.specialised(problem, variant)
+        return stage.solve(own, 0, order, guarded, theta, Goal(options.tol, budget))
 
-    exact = search.backend.map(solve, orders, before.guarded, rough.theta, budget)
+    exact = search.backend.map(solve, of_variant, orders, before.guarded, rough.theta, budget)
     exact = exact._replace(steps=rough.steps + exact.steps - 1)
 
     allowed = CONVERGENCE.misjudged + CONVERGENCE.misjudged_per_row * problem.n

@@ -1,23 +1,36 @@
 """The weights of any family's components: plain, bounded below, or a softmax in concomitants."""
 
+import math
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxmix import linalg
-from jaxmix.families.model import TINY_MASS, Conditions, Mixing, Statistics, Update
-from jaxmix.search.settings import GUARD
+from jaxmix.families.model import TINY_MASS, Conditions, Form, Mixing, Statistics, Update
+from jaxmix.search.settings import GUARD, STARTS
+from jaxmix_kernels import ABSENT
 
 Logits = Float[Array, "k g+1"]
 """Each component's log weight, up to a constant, and its slopes in the concomitants."""
 
-ABSENT = -1e30
-"""The log weight of padding."""
+
+def mixing(logits: Logits, live: Bool[Array, " k"], form: Form) -> Mixing:
+    """Beside noise, the logits are the log weights themselves, unless that leaves it none."""
+    own = jnp.where(live, logits[:, 0], ABSENT)
+    if not form.has_noise:
+        return Mixing(jax.nn.log_softmax(own), logits[:, 1:] if logits.shape[1] > 1 else None)
+    total = jax.nn.logsumexp(own)
+    kept = jnp.minimum(total, -8 * jnp.finfo(own.dtype).eps)
+    return Mixing(own - total + kept, None, jnp.log(-jnp.expm1(kept)))
 
 
-def mixing(logits: Logits, live: Bool[Array, " k"]) -> Mixing:
-    log_weight = jax.nn.log_softmax(jnp.where(live, logits[:, 0], ABSENT))
-    return Mixing(log_weight, logits[:, 1:] if logits.shape[1] > 1 else None)
+def beside_noise(theta: Float[Array, "*fits k parameters"], form: Form) -> Array:
+    """Starts whose weights are known only up to a factor, with some left for any noise."""
+    if not form.has_noise:
+        return theta
+    return theta.at[..., 0].set(jax.nn.log_softmax(theta[..., 0]) + math.log1p(-STARTS.noise_share))
 
 
 def prior(under: Conditions) -> Float[Array, " k"]:
@@ -26,13 +39,14 @@ def prior(under: Conditions) -> Float[Array, " k"]:
 
 
 def update(
-    logits: Logits, now: Mixing, found: Statistics, under: Conditions, min_weight: Array | None
+    logits: Logits, now: Mixing, found: Statistics, under: Conditions, min_weight: Any, n: Array
 ) -> tuple[Update, Logits]:
     """The M-step under the priors, and the objective's gradient."""
     live = under.live
     if found.gate_score is None or found.gate_information is None:
         count = jnp.maximum(found.mass, TINY_MASS) + prior(under)
-        weights = count / count.sum()
+        noise = 0 if now.log_noise is None else jnp.maximum(n - found.mass.sum(), 0)
+        weights = count / (count.sum() + noise)
         if min_weight is not None:
             weights = floored(weights, live, min_weight)
         penalty = (prior(under) * jnp.where(live, now.log_weight, 0)).sum()

@@ -19,13 +19,13 @@ class Likelihood(Objective):
         model, under, min_weight = target.model, target.under, target.problem.options.box.min_weight
         live, columns = under.live[:, None], [theta.shape[1] - model.size]
         logits, free = jnp.split(theta, columns, axis=1)
-        mixing = gating.mixing(logits, under.live)
+        mixing = gating.mixing(logits, under.live, model.form)
         found = target.over_data(
             lambda data, under, mixing, free: model.statistics(mixing, free, data, under),
             mixing,
             free,
         )
-        weights, by_logits = gating.update(logits, mixing, found, under, min_weight)
+        weights, by_logits = gating.update(logits, mixing, found, under, min_weight, target.problem.n)
         own = model.update(free, found, under)
 
         # An empty component keeps its place, so that it can take rows again.

@@ -151,7 +151,7 @@ class _Rounds:
         data = problem.levels[stage.levels[1]]
         finer = dataclasses.replace(starts, data=data, strength=stage.strength(problem, 1))
         thetas, gain = finer.inserted(count)
-        height = Posterior.of(stage.search, incumbent, data).log_likelihood
+        height = Posterior.of(stage.search, incumbent, data, problem.context).log_likelihood
         own = height - finer.posterior.log_likelihood
         least = STARTS.promising * size / 2 * jnp.log(problem.n) * self.thinning
         # Merely refitting on more rows gains about this much.
@@ -206,7 +206,8 @@ class _Rounds:
         steps = jnp.where(is_fine, ROUNDS.fine_steps, steps)
         runs = (is_contested | (np.arange(len(thetas)) == 0)) & is_wanted
         rivals = self._rivals(thetas, runs, order, jnp.where(is_full, steps, ROUNDS.brief_steps))
-        merit, is_own = self._merit(rivals, order), search.orders == order
+        strength, is_own = self.stage.strength(self.problem, self.turn), search.orders == order
+        merit = degeneracy.merit(self.stage, rivals, order, strength)
         winner = jax.tree.map(lambda leaf: leaf[merit.argmax()][None], rivals)
         exists = merit.max() > -jnp.inf
         fits = where(is_own & exists, winner, state.fits)
@@ -259,19 +260,6 @@ class _Rounds:
         if stage.is_wide:
             return backend.in_blocks(jax.vmap(run), thetas, runs, each=each)
         return backend.map(run, thetas, runs, each=each)
-
-    def _merit(self, rivals: Iterate, order: Array) -> Float[Array, " starts"]:
-        """The objective without the guard's penalty, less the handicap. A start with an empty
-        component, or with a spike that no penalty holds back, counts only if all are so.
-        """
-        search, strength = self.stage.search, self.stage.strength(self.problem, self.turn)
-        live, log_volume = search.orders <= order, degeneracy.log_scales(search, rivals).sum(-1)
-        value = rivals.log_likelihood if self.stage.objective.is_likelihood else rivals.objective
-        merit = value - degeneracy.handicap(rivals.mass, log_volume, live, strength)
-        is_regular = jnp.isfinite(merit) & ~degeneracy.has_empty(rivals.mass, live)
-        if not search.model.has_penalty:
-            is_regular &= ~degeneracy.has_spike(rivals.mass, live, strength)
-        return jnp.where(is_regular | (jnp.isfinite(merit) & ~is_regular.any()), merit, -jnp.inf)
 
 
 def _led_by(leaders: Thetas, thetas: Thetas, condition: Array) -> Thetas:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
@@ -27,6 +29,7 @@ from jaxmix.search.estimators import EM, Estimator
 from jaxmix.search.problem import Options, Search
 from jaxmix.search.settings import CONVERGENCE, STARTS
 from jaxmix.seeds import Seed, as_words
+from jaxmix.solvers.squarem import Squarem
 from jaxmix.tables import DataError
 from jaxmix.tracing import namespace
 from jaxmix_kernels import LAYOUTS, Layout
@@ -54,6 +57,12 @@ class Plan:
     truncation: Truncation | None = None
     rivals: tuple[Family, ...] = ()
     """The families that are compared with this one, and so must read the data as it does."""
+    kin: tuple[Family, ...] = ()
+    """If given, all these share one search, in which `family` is only the first."""
+    prunes_rivals: bool = False
+    """Whether they may also be pruned against each other."""
+    noise: bool | float = False
+    """Whether there is a uniform component, or the volume of its box."""
     repeats: float = 1.0
     """How many copies of itself a row has by chance, as in a resample. The guard allows for it."""
 
@@ -69,6 +78,8 @@ class Plan:
             require_flag("prune", self.prune)
         require_flag("set_aside", self.set_aside)
         require_flag("progress", self.progress)
+        if not isinstance(self.noise, bool | np.bool_):
+            require("noise", self.noise, Positive, "True, False or a positive volume")
         require_choice("layout", self.layout, (None, *LAYOUTS))
         require("memory", self.memory, Positive | None, "a positive number of bytes")
         object.__setattr__(self, "truncation", _truncation(self.truncation))
@@ -97,9 +108,33 @@ class Plan:
     def orders(self) -> np.ndarray:
         return np.arange(self.min_k, self.max_k + 1)
 
+    @property
+    def apart(self) -> list["Plan"]:
+        """One for each family that this searches."""
+        return [dataclasses.replace(self, family=own, kin=()) for own in self.kin] or [self]
+
+    @property
+    def in_full(self) -> list["Plan"]:
+        """For it and each of its rivals, one that prunes nothing."""
+        families = self.rivals or [self.family]
+        return [dataclasses.replace(self, family=own, prune=False) for own in families]
+
+    @property
+    def takes_any_structure(self) -> bool:
+        is_bounded = self.bounds.limits_scale or self.truncation
+        return type(self.estimator) is EM and self.init is None and not is_bounded
+
     def model(self, widths: Widths) -> Model:
         """For complete data. Refuses options that do not suit data of these widths."""
         model = self.model_of(Form(widths))
+        is_em = self.estimator.solver == Squarem()
+        if model.is_curved and not is_em:
+            raise ValueError(f"{self.family!r} is fitted only by jm.EM(). Leave out estimator.")
+        if self.noise and not (model.takes_noise and is_em and self._has_plain_weights(widths)):
+            raise ValueError(
+                "noise= takes Gaussian or t components under jm.EM(), and no concomitants or "
+                "min_weight."
+            )
         if (widths[2] or self.truncation) and self.bounds.min_weight:
             raise ValueError("With concomitants or truncation, weights cannot have a min_weight.")
         _require_comparable(self.rivals, widths[0])
@@ -115,16 +150,18 @@ class Plan:
         return model
 
     def model_of(self, form: Form) -> Model:
-        """Under the truncation."""
-        window = self.window(form.widths[0])
-        form = form._replace(
-            truncated=0 if window is None else int(np.isfinite(window).any(0).sum())
-        )
+        """Under the truncation, and beside any noise."""
+        form = self._completed(form)
+        is_likelihood = self.estimator.objective.is_likelihood
+        if form.has_labels and (form.widths[2] or form.truncated or self.noise or not is_likelihood):
+            raise DataError("labels= takes no concomitants, truncation, noise or kernel estimator.")
         self.family.require_takes(form.known)
-        if form.needs_cdf and not self.estimator.objective.is_likelihood:
+        if form.needs_cdf and not is_likelihood:
             raise DataError(
                 f"{type(self.estimator).__name__} takes no intervals or truncation. Use jm.EM()."
             )
+        if self.kin:
+            return self.family.joint_model(self.kin, form, self.bounds)
         return self.family.model(form, self.bounds)
 
     def window(self, p: int) -> Float[np.ndarray, "2 p"] | None:
@@ -138,7 +175,10 @@ class Plan:
     def n_parameters(self, widths: Widths, orders: Any = None) -> np.ndarray:
         k = self.orders if orders is None else orders
         weights = (k - 1) * (widths[2] + 1) * (k * self.bounds.min_weight < 1)
-        return self.model(widths).n_parameters(k, self.bounds) + weights
+        noise = 2 * bool(self.noise)  # Its weight and its volume, as mclust counts them.
+        model = self.model(widths)
+        each = [own.n_parameters(k, self.bounds) for own in model.variants]
+        return (np.array(each) if each else model.n_parameters(k, self.bounds)) + weights + noise
 
     def parameter_shapes(self, widths: Widths) -> dict[str, tuple[int, ...]]:
         """Those of one component, for the parameters that are estimated."""
@@ -163,7 +203,7 @@ class Plan:
             for dtype in (*dtypes, np.float64)
         )
         is_alone = self.init is not None and self.starts is None
-        has_plain_weights = not (form.widths[2] or self.bounds.min_weight)
+        has_plain_weights = self._has_plain_weights(form.widths) and not (form.has_labels or self.noise)
         return Search(
             self.family,
             model,
@@ -186,7 +226,7 @@ class Plan:
         estimator = self.estimator
         floats = (
             CONVERGENCE.tol if estimator.tol is None else estimator.tol,
-            self.bounds.box(widths[0]),
+            self.bounds.box(widths[0])._replace(volume=self.volume),
             self.n_parameters(widths, np.arange(1, self.max_k + 1)),
             None if self.init is None else self.init.components,
             estimator.setting,
@@ -194,11 +234,35 @@ class Plan:
         )
         numbers = jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, dtype), floats)
         prune = np.bool_(estimator.tol is None if self.prune is None else self.prune)
-        return Options(self._words, prune, np.int32(estimator.max_iter), *numbers)
+        across = prune & self.prunes_rivals if self.kin else None
+        return Options(self._words, prune, np.int32(estimator.max_iter), *numbers, across)
+
+    @property
+    def volume(self) -> float | None:
+        """That of the noise's box, if it was given."""
+        return None if isinstance(self.noise, bool | np.bool_) else float(self.noise)
+
+    def _completed(self, form: Form) -> Form:
+        window = self.window(form.widths[0])
+        truncated = 0 if window is None else int(np.isfinite(window).any(0).sum())
+        return form._replace(truncated=truncated, has_noise=bool(self.noise))
+
+    def _has_plain_weights(self, widths: Widths) -> bool:
+        return not (widths[2] or self.bounds.min_weight)
 
     @functools.cached_property
     def _words(self) -> Any:
         return as_words(self.seed)
+
+
+def joined(plans: Sequence[Plan], p: int) -> list[Plan]:
+    """The same work in as few searches as can be. The plans differ only in their family."""
+    groups: dict[Hashable, list[Family]] = defaultdict(list)
+    for index, plan in enumerate(plans):
+        kinship = plan.family.kinship(p) if plan.takes_any_structure else None
+        groups[index if kinship is None else kinship].append(plan.family)
+    each = (tuple(sorted(kin, key=lambda family: family.breadth)) for kin in groups.values())
+    return [dataclasses.replace(plans[0], family=kin[0], kin=kin if kin[1:] else ()) for kin in each]
 
 
 def _require_comparable(families: tuple[Family, ...], p: int) -> None:

@@ -1,9 +1,11 @@
 """From sorted rows to a problem: standardise them, and work out what every stage needs."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
@@ -11,7 +13,7 @@ from jaxmix import linalg
 from jaxmix.bounds import Box
 from jaxmix.families.model import Model, Named, Units
 from jaxmix.observations import Data
-from jaxmix.search import coreset
+from jaxmix.search import coreset, footprint, gating
 from jaxmix.search.problem import Options, Problem, Search
 from jaxmix.solvers.loop import Theta
 from jaxmix.tracing import varying_like
@@ -28,7 +30,7 @@ class Origin(NamedTuple):
     box: Box
     log_jacobian: Float[Array, ""]
     is_valid: Bool[Array, ""]
-    feasible: Bool[Array, " max_k"]
+    feasible: Bool[Array, "*variants max_k"]
     n: Float[Array, ""]
     root: Float[Array, "p p"] | None
     """If the standardised columns were also whitened, their correlation's Cholesky factor."""
@@ -40,8 +42,11 @@ def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Probl
     rows = jnp.minimum(coreset.is_distinct(data).sum(dtype=n.dtype), n)
     units, log_jacobian, is_valid = _units(model, data)
     is_valid &= model.supports(data)
-    feasible = is_valid & (rows >= model.rows_needed(search.orders))
+    needed = np.array([each.rows_needed(search.orders) for each in model.variants or [model]])
+    feasible = is_valid & (rows >= (needed if model.variants else needed[0]))
     feasible &= model.is_identified(search.orders, data)
+    if data.labels is not None:
+        feasible &= search.orders > data.labels.max()
     if options.box.min_weight is not None:
         feasible &= search.orders.astype(n.dtype) * options.box.min_weight <= 1
 
@@ -56,11 +61,10 @@ def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Probl
     levels = coreset.levels(model, data, search.max_k)
     context = model.context(data, units, options.box, key)
     coarse = lax.stop_gradient(levels[0])
-    one = model.start(coarse.weight[None], coarse, lax.stop_gradient(context), "xla")
-    given = [jnp.pad(one, ((0, search.max_k - 1), (search.mixing, 0)))] * 2
+    given = [_first_start(search, coarse, *lax.stop_gradient((data, context)))] * 2
     if options.init is not None:
         theta = standardised(search, options.init, units).clip(-_FARTHEST, _FARTHEST)
-        given[1] = jnp.pad(theta, ((0, search.max_k - len(theta)), (0, 0)))
+        given[1] = jnp.pad(gating.beside_noise(theta, model.form), ((0, search.max_k - len(theta)), (0, 0)))
     problem = Problem(
         levels,
         n,
@@ -69,9 +73,25 @@ def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Probl
         context,
         search.objective.setting(options.setting, data, units),
         jnp.stack(given),
+        jnp.asarray([each.strength for each in model.variants], n.dtype) if model.variants else None,
     )
     origin = Origin(units, options.box, log_jacobian, is_valid, feasible, n, root)
     return origin, varying_like(options.seed[0] + n, problem)
+
+
+def _first_start(search: Search, coarse: Data, data: Data, context: Any) -> Theta:
+    """One component; or with labels, one for each class, which the other rows pull on as if they
+    were a single row. That starts a class which has few labelled rows, or none.
+    """
+    model, k = search.model, search.max_k
+    if data.labels is None:
+        one = jnp.pad(model.start(coarse.weight[None], coarse, context, "xla"), ((0, 0), (search.mixing, 0)))
+        return jnp.pad(gating.beside_noise(one, model.form), ((0, k - 1), (0, 0)))
+    is_known = data.labels == np.arange(k)[:, None]
+    shares = data.weight * (is_known + 1 / data.weight.sum())
+    start = functools.partial(model.start, data=data, context=context, layout="xla")
+    each = footprint.of_candidate(model, len(data), shares.dtype.itemsize)
+    return jnp.pad(search.backend.in_blocks(start, shares, each=each), ((0, 0), (1, 0)))
 
 
 def standardised(search: Search, named: Named, units: Units) -> Theta:

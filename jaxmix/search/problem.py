@@ -35,11 +35,13 @@ class Options(NamedTuple):
     tol: Any
     box: Box
     n_parameters: Any
-    """For each order from 1 on."""
+    """For each order from 1 on; with variants, for each of those first."""
     init: Named | None
     setting: Any
     """The estimator's own, such as a bandwidth."""
     repeats: Any
+    prunes_variants: Any = None
+    """Whether an order may be left short because another variant is sure to beat it."""
 
 
 class Problem(NamedTuple):
@@ -48,7 +50,7 @@ class Problem(NamedTuple):
     levels: tuple[Data, ...]
     """Coresets of growing size, and last the rows themselves."""
     n: Float[Array, ""]
-    feasible: Bool[Array, " max_k"]
+    feasible: Bool[Array, "*variants max_k"]
     options: Options
     context: Any
     """The model's."""
@@ -56,6 +58,8 @@ class Problem(NamedTuple):
     """The objective's."""
     given: Float[Array, "2 k parameters"]
     """The starts that need no search: the one component, and `init`."""
+    strength: Any = None
+    """Where the model has variants, each one's."""
 
 
 class Progress(NamedTuple):
@@ -189,6 +193,31 @@ class Search:
         return self.orders[self.min_k - 1 :]
 
     @property
+    def candidates(self) -> tuple[Int[np.ndarray, " fits"] | None, Int[np.ndarray, " fits"]]:
+        """The variant, if there are any, and the order of each fit that was asked for."""
+        if not (count := len(self.model.variants)):
+            return None, self.asked_orders
+        variants = np.arange(count, dtype=np.int32).repeat(len(self.asked_orders))
+        return variants, np.tile(self.asked_orders, count)
+
+    @property
+    def nesting(self) -> Bool[np.ndarray, "variants variants"]:
+        """Whether each variant contains each."""
+        each = self.model.variants
+        return np.array([[outer.contains(inner) for inner in each] for outer in each])
+
+    def specialised(self, problem: Problem, variant: Any) -> Problem:
+        """That of one variant, whose index may be traced; or with None, the same."""
+        if variant is None:
+            return problem
+        return problem._replace(
+            feasible=problem.feasible[variant],
+            options=problem.options._replace(n_parameters=problem.options.n_parameters[variant]),
+            context=self.model.specialised(problem.context, variant),
+            strength=problem.strength[variant],
+        )
+
+    @property
     def is_local(self) -> bool:
         """Whether there is nothing to do but follow `init`."""
         return self.init_alone and self.min_k == self.max_k
@@ -223,7 +252,8 @@ class Stage:
 
     def strength(self, problem: Problem, turn: Any) -> Float[Array, ""]:
         """That of the guard, in the weights of the level."""
-        rows = self.search.model.strength * self.objective.is_likelihood
+        rows = self.search.model.strength if problem.strength is None else problem.strength
+        rows *= self.objective.is_likelihood
         return rows * problem.options.repeats * self.thinning(problem, turn)
 
     def row_bytes(self, itemsize: int) -> int:

@@ -2,8 +2,10 @@
 least as strict, so a fit never depends on which of those is in use.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -24,17 +26,56 @@ class Ranking(NamedTuple):
 def ranking(
     search: Search, problem: Problem, log_likelihoods: Float[Array, " orders"], thinning: Any
 ) -> Ranking:
-    """Of the highest orders, as many as there are log-likelihoods."""
+    """Of the highest orders, as many as there are log-likelihoods; or of all the candidates."""
+    if problem.feasible.ndim > 1:
+        return _across_variants(search, problem, log_likelihoods, thinning)
     count, heights = len(log_likelihoods), log_likelihoods / thinning
     orders, sizes = jnp.asarray(search.orders[-count:]), problem.options.n_parameters[-count:]
     is_ranked = (orders >= search.min_k) & jnp.isfinite(heights)
-    # −BIC / 2, as if the level's own rows were all the data.
-    score = jnp.where(is_ranked, heights - sizes / 2 * jnp.log(problem.n / thinning), -jnp.inf)
+    score = scores(search, problem, log_likelihoods, thinning)
     leader = orders[jnp.where(is_ranked.any(), score.argmax(), count - 1)]
     is_near = orders <= leader + 1
     is_rival = score + attainable(heights, sizes, ~is_near) - heights >= score.max()
     is_needed = orders <= jnp.where((is_ranked & is_rival) | is_near, orders, 0).max()
     return Ranking(leader, is_needed | ~problem.options.prune)
+
+
+def scores(search: Search, problem: Problem, log_likelihoods: Array, thinning: Any) -> Array:
+    """−BIC / 2 of the highest orders, as if the level's own rows were all the data."""
+    count, heights = log_likelihoods.shape[-1], log_likelihoods / thinning
+    is_ranked = (search.orders[-count:] >= search.min_k) & jnp.isfinite(heights)
+    charge = problem.options.n_parameters[..., -count:] / 2 * jnp.log(problem.n / thinning)
+    return jnp.where(is_ranked, heights - charge, -jnp.inf)
+
+
+def _across_variants(
+    search: Search, problem: Problem, log_likelihoods: Float[Array, " fits"], thinning: Any
+) -> Ranking:
+    """The leading variant needs what it would alone, and the others only what might overtake it."""
+    variants = jnp.arange(len(problem.feasible))
+    each = log_likelihoods.reshape(len(variants), -1)
+    # No fit ends below one that it contains.
+    within = jnp.where(search.nesting[..., None] & ~jnp.isnan(each), each, -jnp.inf).max(1)
+    each = jnp.maximum(each, within)
+    own = jax.vmap(lambda v, each: ranking(search, search.specialised(problem, v), each, thinning))
+    leaders, needed = own(variants, each)
+    score, sizes = scores(search, problem, each, thinning), problem.options.n_parameters
+    hope = hoped_for(each / thinning, sizes[:, -each.shape[1] :]) - each / thinning
+    is_leading = variants == (first := score.max(1).argmax())
+    may_lead = is_leading[:, None] | ~(score + hope < score.max())
+    return Ranking(leaders[first], (needed & (may_lead | ~problem.options.prunes_variants)).ravel())
+
+
+def hoped_for(log_likelihoods: Any, n_parameters: Any) -> Any:
+    """`attainable`, if each order is the only short one. The first has nothing to be measured
+    against, and so no bound. NumPy or JAX.
+    """
+    xp = namespace(log_likelihoods)
+    heights, sizes = (
+        xp.stack([each[..., :-1], each[..., 1:]], -1) for each in (log_likelihoods, n_parameters)
+    )
+    later = attainable(heights, sizes, np.array([False, True]))[..., 1]
+    return xp.concatenate([xp.full_like(log_likelihoods[..., :1], np.inf), later], -1)
 
 
 def attainable(log_likelihoods: Any, n_parameters: Any, is_short: Any) -> Any:
@@ -72,3 +113,22 @@ def could_win(
     )
     k = chosen_orders(evidence.orders, criterion.scores(hoped))
     return (is_pruned & (evidence.orders <= k[..., None] + 1)).any(-1)
+
+
+def could_any_win(
+    criterion: Criterion, evidence: Sequence[Evidence], is_pruned: Sequence[np.ndarray]
+) -> Bool[np.ndarray, "families *sets"]:
+    """`could_win` for families that are compared. The search prunes across them by BIC, and a
+    stricter criterion can prefer a simpler family whose own choice it left short.
+    """
+    found = np.array([could_win(criterion, *each) for each in zip(evidence, is_pruned, strict=True)])
+    if len(found) == 1 or not criterion.is_strict:
+        return found
+    each = np.array([criterion.scores(own) for own in evidence])
+    for i, own in enumerate(evidence):
+        with np.errstate(invalid="ignore"):
+            hope = hoped_for(own.log_likelihoods, own.n_parameters) - own.log_likelihoods
+            may_lead = each[i] - 2 * hope < each.min((0, -1))[..., None]
+        is_near = own.orders <= chosen_orders(own.orders, each[i])[..., None]
+        found[i] = (is_pruned[i] & is_near & may_lead).any(-1)
+    return found

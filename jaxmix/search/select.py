@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxmix.observations import Data
-from jaxmix.search import backend, coreset
+from jaxmix.search import backend, coreset, variants
 from jaxmix.search.convergence import converge
 from jaxmix.search.curvature import Curvature
 from jaxmix.search.finishing import finish
@@ -34,7 +34,9 @@ def run(search: Search, data: Data, options: Options, call: Call = _directly) ->
     """
     origin, rough, problem, exact = call(_prepare, search, data, options)
     first, *others = multistarts(search, len(data))
-    progress = call(multistart, first, rough, None)
+    progress = call(variants.scout if search.model.variants else multistart, first, rough, None)
+    if search.model.variants:
+        progress = call(variants.adapt, adaptation(search), problem, progress)
     for stage in others:
         progress = call(multistart, stage, problem, progress)
     for stage in convergences(search, len(data)):
@@ -77,6 +79,11 @@ def multistarts(search: Search, capacity: int) -> list[Stage]:
         own = search.objective, search.solver, (finer,), smoothing[:1]
         stages.append(Stage(search, *own, search.layouts[1]))
     return stages
+
+
+def adaptation(search: Search) -> Stage:
+    """In the precision of convergence: float32 cannot find the axes of columns in unlike units."""
+    return Stage(search, Likelihood(), Squarem(), (0,), (ROUNDS.smoothing,), search.layouts[1])
 
 
 def convergences(search: Search, capacity: int) -> list[Stage]:

@@ -51,6 +51,8 @@ class Starts:
     """Of a finer level's starts: the best tight cluster, and the two best halvings."""
     promising: float = 0.4
     """The share of BIC's charge that a tight cluster must gain at once, to earn a finer level."""
+    noise_share: float = 0.3
+    """A fresh start gives a noise component this weight. EM sheds clutter sooner than it finds it."""
     weight_steps: int = 3
     """Of EM for a candidate's weight, without which one in a dense place always looks bad."""
 
@@ -77,6 +79,14 @@ class Rounds:
     """For one order on one level."""
     smoothing: float = 1e-2
     """Of a cusp, in squared scales: enough that a location is not caught on a coarse node."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Variants:
+    reach: int = 2
+    """Orders up to this far above the scouts' choice try every neighbour, and the others one."""
+    least_steps: int = 2
+    """For those others: an M-step under the variant's own constraints, and its evaluation."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,4 +160,4 @@ class Pruning:
 
 
 CORESETS, STARTS, ROUNDS, GUARD = Coresets(), Starts(), Rounds(), Guard()
-CONVERGENCE, BLOCKS, PRUNING = Convergence(), Blocks(), Pruning()
+CONVERGENCE, BLOCKS, PRUNING, VARIANTS = Convergence(), Blocks(), Pruning(), Variants()

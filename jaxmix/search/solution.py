@@ -16,6 +16,7 @@ from jaxmix.search.preparation import Origin, rescaled
 from jaxmix.search.problem import Progress, Search
 from jaxmix.solvers.loop import Iterate
 from jaxmix.tracing import cast
+from jaxmix_kernels import ABSENT
 
 
 class Status(enum.StrEnum):
@@ -73,12 +74,29 @@ class Solution(NamedTuple):
 
 
 def report(search: Search, origin: Origin, progress: Progress) -> Solution:
+    """With the orders on the leading axis, or after the variants if there are any."""
+    if not (count := len(search.model.variants)):
+        return _of_orders(search, origin, progress)
+
+    def of_variant(feasible: Array, own: Progress) -> Solution:
+        own = own._replace(needs_precision=progress.needs_precision)
+        return _of_orders(search, origin._replace(feasible=feasible), own)
+
+    flat = progress._replace(needs_precision=None)  # type: ignore[arg-type]
+    each = jax.tree.map(lambda leaf: leaf.reshape(count, -1, *leaf.shape[1:]), flat)
+    return search.backend.map(of_variant, origin.feasible, each)
+
+
+def _of_orders(search: Search, origin: Origin, progress: Progress) -> Solution:
     orders, n = search.asked_orders, origin.n
     live, fits = orders[:, None] >= search.orders, cast(progress.fits, n.dtype)
     exists = jnp.isfinite(fits.objective) & jnp.isfinite(fits.log_likelihood)
     least_mass = 0 if origin.box.min_weight is None else origin.box.min_weight * n
+    has_labels = search.model.form.has_labels
+    if has_labels:  # A copy would take weight from the rows that are known to be the original's.
+        least_mass = jnp.inf
     fits, repeats = _no_worse_than_below(fits, exists, orders, least_mass)
-    named = jax.vmap(lambda *fit: described(search, origin, *fit))(fits, live)
+    named = jax.vmap(lambda *fit: described(search, origin, *fit, sort=not has_labels))(fits, live)
 
     is_idle = (live & (named["weights"] * n < search.objective.least_rows)).any(1)
     conditions = {
@@ -121,8 +139,8 @@ def described(search: Search, origin: Origin, fit: Iterate, live: Any, sort: boo
     logits, free = jnp.split(theta, [search.mixing], axis=1)
     named = search.model.named(free, origin.box)
     if search.mixing == 1:
-        return named | {"weights": jnp.exp(gating.mixing(logits, live).log_weight)}
-    gate = (logits - logits[0]).at[:, 0].add(jnp.where(live, 0, gating.ABSENT))
+        return named | {"weights": jnp.exp(gating.mixing(logits, live, search.model.form).log_weight)}
+    gate = (logits - logits[0]).at[:, 0].add(jnp.where(live, 0, ABSENT))
     return named | {"weights": live * mass / (live * mass).sum(), "gate": gate}
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxmix.families.model import TINY_MASS, Free
 from jaxmix.observations import Data
-from jaxmix.search import degeneracy, footprint, partitions
+from jaxmix.search import degeneracy, footprint, gating, partitions
 from jaxmix.search.insertion import crowded_cells
 from jaxmix.search.ordering import ranks
 from jaxmix.search.problem import Search
@@ -35,13 +35,16 @@ class Posterior(NamedTuple):
     log_likelihood: Float[Array, ""]
 
     @staticmethod
-    def of(search: Search, fit: Iterate, data: Data) -> "Posterior":
+    def of(search: Search, fit: Iterate, data: Data, context: Any) -> "Posterior":
         """By the components' average weights. Padding has no mass."""
         joint = _log_densities(search, fit.theta[:, search.mixing :], data)
         joint += jnp.log(fit.mass / data.weight.sum())[:, None]
+        if search.model.form.has_noise:
+            rest = jnp.maximum(1 - fit.mass.sum() / data.weight.sum(), TINY_MASS)
+            joint = jnp.vstack([joint, jnp.log(rest) + search.model.log_noise(data, context)])
         relative = jnp.exp(joint - (top := joint.max(0)))
         log_density = top + jnp.log(total := relative.sum(0))
-        return Posterior(log_density, relative / total, (log_density * data.weight).sum())
+        return Posterior(log_density, relative[: search.max_k] / total, (log_density * data.weight).sum())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +69,7 @@ class Starts:
 
     @functools.cached_property
     def posterior(self) -> Posterior:
-        return Posterior.of(self.search, self.base, self.data)
+        return Posterior.of(self.search, self.base, self.data, self.context)
 
     def _places(self, parents: Int[Array, " starts"]) -> Int[Array, " starts"]:
         """Where each start puts its new component: last, or in place of one that would be missed
@@ -91,7 +94,8 @@ class Starts:
         rows = self._started(jnp.concatenate([parts, clusters.reshape(-1, len(self.data))]))
         of_parts, of_clusters = jnp.split(rows, [len(parts)])
         is_live = (search.orders <= self.order)[:, None]
-        fresh = jnp.where(is_live, of_clusters.reshape(-1, *below.theta.shape), below.theta)
+        fresh = gating.beside_noise(of_clusters.reshape(-1, *below.theta.shape), search.model.form)
+        fresh = jnp.where(is_live, fresh, below.theta)
         splits, _ = self._splits(cuts, of_parts, starts - len(fresh))
         return jnp.concatenate([splits[:1], fresh, splits[1:]])
 

@@ -18,12 +18,14 @@ def save(path: PathOrURL, value: Saved) -> None:
     """Write a Mixture, Fit, Selection, Fits or Selections, whole or not at all.
 
     The file holds every fit, but not the data, so that a model can be shared without it. So a
-    Selection of up to 200,000 numbers has its pruned orders finished first.
+    Selection has its pruned orders finished first, if its data has up to 200,000 numbers, divided
+    by the square of the number of families.
     """
     if isinstance(path, Saved):
         raise TypeError("The path comes first: jm.save(path, value).")
     if isinstance(value, Selection) and (source := value.best.source):
-        value = value.finished() if source.dataset.values.size <= MAX_FINISHED_CELLS else value
+        cells = source.dataset.values.size * len(value.candidates) ** 2
+        value = value.finished() if cells <= MAX_FINISHED_CELLS else value
     document = {"format": FORMAT, "version": VERSION} | encoding.document(value)
     content = (json.dumps(document, allow_nan=False) + "\n").encode()
     if len(content) > MAX_BYTES:

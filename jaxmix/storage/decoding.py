@@ -12,7 +12,8 @@ from jaxmix.checks import require_choice
 from jaxmix.families import Family, Independent
 from jaxmix.host.findings import Block
 from jaxmix.mixture import Mixture
-from jaxmix.observations import Columns, Factor, Truncation
+from jaxmix.mixture.noise import Noise
+from jaxmix.observations import Columns, Dependent, Factor, Truncation
 from jaxmix.results import Atom, Fit, Fits, Selection, Selections
 from jaxmix.results.table import FitTable
 from jaxmix.storage import layout, migration
@@ -93,7 +94,7 @@ def _size(rows: Rows) -> int:
 
 
 def mixture(family: Family, record: Record) -> Mixture:
-    written = {name: record[name] for name in record.keys() - {"names", "atoms", "others"}}
+    written = {name: record[name] for name in record.keys() - {"names", "atoms", "noise", "others"}}
     given = {name: np.array(v, float) for name, v in (record.get("others", {}) | written).items()}
     # The constructor would spread a few numbers into matrices, which may be vast.
     shape = np.shape(given.get("loc", ()))
@@ -101,7 +102,12 @@ def mixture(family: Family, record: Record) -> Mixture:
         raise ValueError("loc does not match scale_matrix")
     names = [record["names"][role] for role in ROLES]
     columns = _columns(record["names"])
-    found = Mixture(family, **given, atoms=[*map(_atom, record.get("atoms", ()))], names=columns)
+    atoms, noise = [*map(_atom, record.get("atoms", ()))], record.get("noise")
+    found = Mixture(family, **given, atoms=atoms, noise=noise and Noise(**noise), names=columns)
+    places = [each.column for each in columns.dependent]
+    is_placed = places == sorted(set(places)) and max(places, default=0) < found.p + len(places)
+    if not is_placed or any(len(each.slopes) != found.p for each in columns.dependent):
+        raise ValueError("the columns that were left out do not match the parameters")
     if any(each and len(each) != width for each, width in zip(names, found.widths, strict=True)):
         raise ValueError("the column names do not match the parameters")
     return found
@@ -115,7 +121,8 @@ def _columns(record: Record) -> Columns:
         if position + len(levels) - 1 > len(record[role] or ()) or len(set(levels)) < len(levels):
             raise ValueError("a factor's levels do not match the column names")
     names: Record = {role: tuple(each) for role, each in record.items() if each is not None}
-    return Columns(**names)._replace(factors=tuple(known))
+    dependent = [Dependent(**d | {"slopes": tuple(d["slopes"])}) for d in record.get("dependent", ())]
+    return Columns(**names)._replace(factors=tuple(known), dependent=tuple(dependent))
 
 
 def _fit(family: Family, record: Record) -> Fit:

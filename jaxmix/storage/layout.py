@@ -9,6 +9,7 @@ from jaxmix.factors import MAX_LEVELS
 from jaxmix.mixture.atoms import MAX_ATOMS
 from jaxmix.results import Status
 from jaxmix.search.plan import MAX_K
+from jaxmix.tables import MAX_COLUMNS
 
 MAX_NUMBERS = 2**28
 
@@ -28,6 +29,13 @@ class Factor(TypedDict):
     is_ordered: bool
 
 
+class Dependent(TypedDict):
+    column: Count
+    name: str | None
+    intercept: float
+    slopes: list[float]
+
+
 class Names(TypedDict):
     response: list[str] | None
     covariates: list[str] | None
@@ -35,6 +43,7 @@ class Names(TypedDict):
     offset: NotRequired[list[str]]
     trials: NotRequired[list[str]]
     factors: NotRequired[list[Factor]]
+    dependent: NotRequired[Annotated[list[Dependent], Meta(max_length=MAX_COLUMNS)]]
 
 
 class Atom(TypedDict):
@@ -43,6 +52,12 @@ class Atom(TypedDict):
 
 
 Atoms = Annotated[list[Atom], Meta(max_length=MAX_ATOMS)]
+
+
+class Noise(TypedDict):
+    weight: Share
+    low: list[float]
+    high: list[float]
 
 
 class Mixture(TypedDict):
@@ -56,6 +71,7 @@ class Mixture(TypedDict):
     others: NotRequired[dict[str, list[float | list[float | list[float]]]]]
     """The parameters that have none of the names above."""
     atoms: NotRequired[Atoms]
+    noise: NotRequired[Noise]
     names: Names
 
 

@@ -12,9 +12,10 @@ from jaxmix_kernels.interface import Components, Points, Profile, Radial, Sums
 from jaxmix_kernels.products import product_log_joint, product_moments
 from jaxmix_kernels.tiles import POINTS_AXIS, along_points, can_shard, over_tiles
 from jaxmix_kernels.trust import distrust_mosaic, trusts_mosaic
-from jaxmix_kernels.weighing import einsum, gate_sums, log_prior, split
+from jaxmix_kernels.weighing import ABSENT, einsum, gate_sums, log_prior, log_uniform, split
 
 __all__ = [
+    "ABSENT",
     "LAYOUTS",
     "POINTS_AXIS",
     "Components",
@@ -33,6 +34,7 @@ __all__ = [
     "gate_sums",
     "log_joint",
     "log_prior",
+    "log_uniform",
     "mixture_sums",
     "over_tiles",
     "product_log_joint",

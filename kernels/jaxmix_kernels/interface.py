@@ -20,6 +20,8 @@ class Points(NamedTuple):
     """Where a point stands for a group of rows, that group's variance."""
     jitter: Float[Array, "p n"] | None = None
     """Where a response stands for a cell of a grid, its variance over that cell."""
+    labels: Float[Array, " n"] | None = None
+    """The component that each point is known to come from, or −1."""
 
 
 class Components(NamedTuple):
@@ -36,6 +38,10 @@ class Components(NamedTuple):
     """The slopes of the log weights in the concomitants."""
     per_jitter: Float[Array, "k p"] | None = None
     """What a unit of jitter adds to q. The precision's diagonal makes q its mean over the cell."""
+    log_noise: Float[Array, ""] | None = None
+    """The log weight of a further, uniform component. It has no part in the sums by component."""
+    log_sides: Float[Array, " p"] | None = None
+    """Those of its box."""
 
 
 class Radial(NamedTuple):

@@ -14,6 +14,9 @@ from jaxmix_kernels.interface import Components, Points, Profile, Radial
 # Accelerators round the inputs of a product to 16 bits or so unless told otherwise.
 einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
+ABSENT = -1e30
+"""The log weight of a component that has no part in a point."""
+
 
 class Distances(NamedTuple):
     q: Float[Array, "k n"]
@@ -49,10 +52,18 @@ def split(points: Points, p: int, c: int) -> tuple[Array, Array]:
 
 def log_prior(components: Components, points: Points) -> Float[Array, "k #n"]:
     log_weight = components.log_weight[:, None]
+    if points.labels is not None:
+        is_own = points.labels == np.arange(len(log_weight))[:, None]
+        return jnp.where(is_own | (points.labels < 0), log_weight, ABSENT)
     if components.gate is None:
         return log_weight
     slopes = einsum("kg,gn->kn", components.gate, points.values[-components.gate.shape[1] :])
     return jax.nn.log_softmax(log_weight + slopes, axis=0)
+
+
+def log_uniform(log_sides: Float[Array, " p"], points: Points) -> Float[Array, " n"]:
+    """The log-density of each point's observed responses, in a box with these sides."""
+    return -(log_sides[:, None] * ~jnp.isnan(points.values[: len(log_sides)])).sum(0)
 
 
 def gate_sums(
@@ -87,10 +98,13 @@ def weigh(
     profile: Profile, components: Components, points: Points, distances: Distances, entropy: bool
 ) -> Weighed:
     joint, radial, log_weight = join(profile, components, points, distances)
+    if components.log_noise is not None and components.log_sides is not None:
+        noise = components.log_noise + log_uniform(components.log_sides, points)
+        joint = jnp.vstack([joint, noise])
     top = lax.stop_gradient(joint.max(0))
     relative = jnp.exp(joint - top)
     total = relative.sum(0)
-    share = relative * (points.weight / total)
+    share = relative[: len(components.shape)] * (points.weight / total)
 
     ones = jnp.ones_like(points.weight)
 

@@ -25,7 +25,7 @@ def _as_pairs(given: Any) -> tuple[tuple[str, Family], ...]:
         )
     for name, family in given.items():
         if not isinstance(family, Homogeneous) and not (
-            type(family) is Gaussian and not family.tied
+            type(family) is Gaussian and family.structure.volume == "V"
         ):
             raise TypeError(
                 f"Column {name!r} of an Independent cannot be {family!r:.60}. It takes Gaussian(), "

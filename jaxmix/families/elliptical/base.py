@@ -1,7 +1,8 @@
 """Elliptical components: coef · [1, covariates] + root · (a standard draw)."""
 
 import dataclasses
-from typing import Any, get_args
+from collections.abc import Hashable, Sequence
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,22 +13,45 @@ from jaxmix import linalg
 from jaxmix.bounds import Bounds
 from jaxmix.families.base import Family
 from jaxmix.families.elliptical import boxes, censoring, specification
-from jaxmix.families.elliptical.generator import Covariance, DensityGenerator
+from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.elliptical.model import EllipticalModel
 from jaxmix.families.elliptical.parameterisation import affine, coefficients
+from jaxmix.families.elliptical.structure import NAMES, STRUCTURES
 from jaxmix.families.model import Form, Model, Named
 from jaxmix.observations import Data
+from jaxmix.tables import DataError
 from jaxmix.tracing import varying_like
+from jaxmix_kernels import conditioned
+
+MOST_JOINT_COLUMNS = 64
+"""A search of several structures holds all their matrices at once, and each as a full one."""
 
 
 class Elliptical(DensityGenerator, Family):
     """Location, multivariate and regression models differ only in `coef` and `root`."""
 
-    def __check_init__(self) -> None:
-        if self.covariance not in get_args(Covariance):
+    def __post_init__(self) -> None:
+        """A code that has a name becomes that name, so that the two spellings are one family."""
+        given: Any = self.covariance
+        if given in ("full", "diagonal", "spherical"):
+            return
+        if (code := str(given).upper()) not in STRUCTURES:
             raise ValueError(
-                f"covariance must be 'full', 'diagonal' or 'spherical', not {self.covariance!r}."
+                "covariance must be 'full', 'diagonal' or 'spherical', or one of the codes "
+                f"{', '.join(STRUCTURES)}, not {given!r}."
             )
+        if self.tied:
+            raise ValueError(f"The code {code} says what the components share; leave out tied.")
+        self.covariance, self.tied = NAMES.get(code, (code, False))  # type: ignore[misc]
+
+    def with_structure(self, code: str) -> Self:
+        return dataclasses.replace(self, covariance=code, tied=False)  # type: ignore[call-arg]
+
+    def in_columns(self, p: int) -> Self:
+        """One column has only a volume."""
+        if p == 1 and self.structure.is_curved:
+            return self.with_structure(self.structure.volume * 3)
+        return self
 
     def __repr__(self) -> str:
         settings = [
@@ -54,6 +78,14 @@ class Elliptical(DensityGenerator, Family):
     ) -> Float[Array, "k n"]:
         sides = 0 if data.ends is None else data.widths[0] if intervals is None else intervals
         return censoring.log_densities(self, affine(named), data, missing, sides)
+
+    def imputed(self, named: Named, data: Data, missing: int) -> Float[Array, "n k p"]:
+        means = self.means(named, data)
+        if not missing:
+            return means
+        coef, root, shape = affine(named)
+        components = self.components(coef, root, jnp.log(linalg.diagonal(root)), shape, missing)
+        return means + conditioned(self.profile, components, data.points)[1].transpose(2, 0, 1)
 
     def means(self, named: Named, data: Data) -> Float[Array, "n k p"]:
         coef = coefficients(named)
@@ -85,7 +117,27 @@ class Elliptical(DensityGenerator, Family):
         components = jnp.arange(len(root)), centres.swapaxes(0, 1), root
         return lax.scan(fill, varying_like(root, standard), components)[0]
 
-    def model(self, form: Form, bounds: Bounds) -> Model:
+    def kinship(self, p: int) -> Hashable | None:
+        is_suited = 1 < p <= MOST_JOINT_COLUMNS and not self.has_cusp
+        return self.with_structure("VVV") if is_suited else None
+
+    def structures(self, p: int) -> list[Self]:
+        """The families that a selection compares by default. Widest first, since those of one
+        component often coincide, and the first of them is the plainest to read.
+        """
+        codes = STRUCTURES if p <= MOST_JOINT_COLUMNS else STRUCTURES.keys() & NAMES
+        return [self.with_structure(code) for code in reversed(STRUCTURES) if code in codes]
+
+    def joint_model(self, kin: Sequence[Any], form: Form, bounds: Bounds) -> Model:
+        structures = tuple(family.structure for family in kin)
+        full = self.with_structure("VVV")
+        return dataclasses.replace(full.model(form, bounds), structures=structures)
+
+    @property
+    def breadth(self) -> int:
+        return [*STRUCTURES.values()].index(self.structure)
+
+    def model(self, form: Form, bounds: Bounds) -> EllipticalModel:
         p, covariates, _ = form.widths
         if p > 1 and self.has_cusp:
             raise ValueError(
@@ -98,5 +150,15 @@ class Elliptical(DensityGenerator, Family):
         if any(np.size(end) not in (1, p) for end in bounds.loc):
             raise ValueError(f"Each end of Bounds' loc must be 1 number or {p}, one a column.")
         boxes.check(self, p, max(form.intervals, form.truncated))
-        is_round = self.covariance == "spherical" or bounds.limits_scale
-        return EllipticalModel(form, self, not bounds.replaces_guard, is_round)
+        if form.has_noise and (self.has_cusp or form.needs_cdf):
+            raise DataError("noise= takes Gaussian or t components, and no intervals or truncation.")
+        family, guarded = self.in_columns(p), not bounds.replaces_guard
+        if not family.structure.is_curved:
+            is_round = family.covariance == "spherical" or bounds.limits_scale
+            return EllipticalModel(form, family, guarded, is_round)
+        if bounds.limits_scale or form.truncated:
+            raise ValueError(
+                f"{self!r} takes no bounds on the scale, and no truncation. These structures do: "
+                f"{', '.join(NAMES)}."
+            )
+        return EllipticalModel(form, self.with_structure("VVV"), guarded, False, (self.structure,))

@@ -42,8 +42,11 @@ def floored_root(matrices: Matrices, least: Float[Array, "k #p"], is_diagonal: b
         variance = jnp.maximum(linalg.diagonal(matrices), least)
         return linalg.from_diagonal(jnp.sqrt(variance))
     root = linalg.cholesky(linalg.padded(matrices) + linalg.from_diagonal(least / 16))
-    pivots = linalg.diagonal(root)
-    return root * jnp.maximum(1, jnp.sqrt(least) / pivots)[:, None]
+    return floored(root, least)
+
+
+def floored(root: Matrices, least: Float[Array, "k p"]) -> Matrices:
+    return root * jnp.maximum(1, jnp.sqrt(least) / linalg.diagonal(root))[:, None]
 
 
 def clipped_root(root: Matrices, scale: Float[Array, " 2"], is_diagonal: bool) -> Matrices:

@@ -19,7 +19,9 @@ from jaxmix_kernels import Radial
 
 
 class Gaussian(Elliptical):
-    """Normal components. `tied` gives them one covariance in common."""
+    """Normal components. `covariance` is "full", "diagonal" or "spherical", and `tied` gives them
+    one in common. Or it is one of mclust's fourteen codes, such as "VVE".
+    """
 
     covariance: Covariance = eqx.field(default="full", static=True)
     tied: bool = eqx.field(default=False, static=True)

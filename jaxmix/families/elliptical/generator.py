@@ -1,16 +1,18 @@
 """What tells one elliptical family from another."""
 
 import abc
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxmix import linalg
+from jaxmix.families.elliptical.structure import NAMES, STRUCTURES, Structure
 from jaxmix_kernels import Components, Radial
 
-Covariance = Literal["full", "diagonal", "spherical"]
+Covariance = str
+"""One of "full", "diagonal", "spherical", or of mclust's codes."""
 
 
 class DensityGenerator(eqx.Module):
@@ -37,6 +39,11 @@ class DensityGenerator(eqx.Module):
 
         @property
         def tied(self) -> bool: ...
+
+    @property
+    def structure(self) -> Structure:
+        codes = {name: code for code, name in NAMES.items()}
+        return STRUCTURES[codes.get((self.covariance, self.tied), self.covariance)]
 
     @property
     def fixed_df(self) -> float | None:

@@ -11,13 +11,15 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxmix import linalg
-from jaxmix.bounds import Bounds, Box, is_on
+from jaxmix.bounds import Bounds, Box, is_on, noise_box
 from jaxmix.families.elliptical import constraints, steps
 from jaxmix.families.elliptical.censoring import CensoredPass
+from jaxmix.families.elliptical.decomposition import Chosen
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.elliptical.parameterisation import Parameters, affine
 from jaxmix.families.elliptical.passes import Passes
 from jaxmix.families.elliptical.steps import Limits, MStep
+from jaxmix.families.elliptical.structure import Structure
 from jaxmix.families.model import (
     LEAST_STEPS,
     TINY_MASS,
@@ -38,6 +40,7 @@ from jaxmix_kernels import (
     Layout,
     einsum,
     log_joint,
+    log_uniform,
     product_log_joint,
     product_moments,
     split,
@@ -45,6 +48,8 @@ from jaxmix_kernels import (
 
 _FIRST_DF = 10.0
 _WIDEST_PRODUCTS = 33
+_SCOUTS = ("EII", "VVI", "EEE", "VVV")
+"""The corners of the fourteen. Their M-steps have closed forms, and their partitions differ most."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,11 +57,13 @@ class EllipticalModel(Model):
     """Attributes:
     guarded: False if a positive lower bound on the scales has replaced the guard.
     is_round: whether the structure or the bounds compare the columns' scales.
+    structures: if given, the family's matrices are full, and each fit carries one of these.
     """
 
     family: DensityGenerator
     guarded: bool
     is_round: bool
+    structures: tuple[Structure, ...] = ()
 
     @property
     def size(self) -> int:
@@ -65,7 +72,7 @@ class EllipticalModel(Model):
 
     @property
     def strength(self) -> int:
-        return (self._exact_fit + 1) * (self.guarded and not self.family.tied)
+        return self._rows_each * (self.guarded and not self._structure.is_tied)
 
     @property
     def has_penalty(self) -> bool:
@@ -73,6 +80,14 @@ class EllipticalModel(Model):
 
     @property
     def has_constraints(self) -> bool:
+        return True
+
+    @property
+    def is_curved(self) -> bool:
+        return bool(self.structures)
+
+    @property
+    def takes_noise(self) -> bool:
         return True
 
     @property
@@ -102,26 +117,43 @@ class EllipticalModel(Model):
             return "common"
         p = self.form.widths[0]
         is_plain = self.form == Form((p, 0, 0))  # Cells, tied or missing, lie along the columns.
-        return "joint" if p > 1 and is_plain and not self._is_diagonal else "own"
+        is_full = not (self._is_diagonal or self.structures)
+        return "joint" if p > 1 and is_plain and is_full else "own"
 
     @property
     def coreset(self) -> Literal["nodes", "subsample"]:
-        return "nodes" if sum(self.form.widths) == 1 and not self.form.needs_cdf else "subsample"
+        is_plain = not (self.form.needs_cdf or self.form.has_labels)
+        return "nodes" if sum(self.form.widths) == 1 and is_plain else "subsample"
+
+    @property
+    def variants(self) -> tuple[Model, ...]:
+        each = [dataclasses.replace(self, structures=(own,)) for own in self.structures]
+        return tuple(each) if each[1:] else ()
+
+    @property
+    def is_scout(self) -> bool:
+        return self._structure.code in _SCOUTS
+
+    def contains(self, other: Any) -> bool:
+        return self._structure.contains(other._structure)
+
+    def specialised(self, context: Limits, variant: Any) -> Limits:
+        chosen = Chosen(self.structures, variant, context.unit)
+        return context._replace(spread=chosen.alone(context.spread), variant=variant)
 
     def n_parameters(self, k: Any, bounds: Bounds) -> Any:
         """One that the bounds fix is not free."""
         (p, c), family = self._sizes, self.family
-        scales = {"full": p * (p + 1) // 2, "diagonal": p, "spherical": 1}[family.covariance]
-        scales *= bounds.scale[0] < bounds.scale[1]
+        scales = self._structure.n_parameters(k, p) * (bounds.scale[0] < bounds.scale[1])
         own = c * np.broadcast_to(np.less(*bounds.loc), p).sum()
         own += family.estimates_df * (bounds.df[0] < bounds.df[1])
-        return k * own + scales * (1 if family.tied else k)
+        return k * own + scales
 
     def rows_needed(self, k: Any) -> Any:
         if not self.guarded:
             return k
-        own = self._sizes[1] if self.family.tied else self._exact_fit + 1
-        return (k - 1) * own + self._exact_fit + 1
+        p, c = self._sizes
+        return (k - 1) * self._rows_each + c + (1 if self._structure.orientation == "I" else p)
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -163,7 +195,15 @@ class EllipticalModel(Model):
             scale=None if box.scale is None else box.scale / units.unit[0],
             loc=None if box.loc is None else (box.loc - units.centre[:p]) / units.unit[:p],
         )
-        return Limits(spread, floor, box)
+        limits, log_unit = Limits(spread, floor, box), jnp.log(units.unit[:p])
+        if self.form.has_noise:
+            volume = None if box.volume is None else jnp.log(box.volume) - log_unit.sum()
+            low, high = noise_box(data.x, volume)
+            limits = limits._replace(log_sides=jnp.log(high - low))
+        if not self.structures:
+            return limits
+        limits = limits._replace(unit=jnp.exp(log_unit - log_unit.mean()), variant=jnp.int32(0))
+        return limits if self.variants else self.specialised(limits, limits.variant)
 
     def start(
         self, weights: Float[Array, "k n"], data: Data, context: Limits, layout: Layout
@@ -179,6 +219,8 @@ class EllipticalModel(Model):
             matrix = jnp.where(np.eye(p, dtype=bool), matrix, off * matrix)
         grain = None if data.grain is None else einsum("kn,n->k", weights, data.grain) / count
         least = constraints.resolvable_variance(coef, layout, grain)
+        if chosen := self._chosen(context):
+            matrix = chosen.alone(matrix)
         root = steps.feasible_root(self.family, matrix, least, context)
         log_df = jnp.full((len(coef), self.family.estimates_df), math.log(_FIRST_DF), coef.dtype)
         return Parameters.of(coef, root, log_df).pack()
@@ -189,6 +231,9 @@ class EllipticalModel(Model):
         components = components._replace(log_peak=components.log_peak[:, :1])
         joint = product_log_joint if self._takes_products(layout) else log_joint
         return joint(self.family.profile, components, data.points)
+
+    def log_noise(self, data: Data, context: Limits) -> Float[Array, " n"]:
+        return log_uniform(context.log_sides, data.points)
 
     def deviations(self, free: Free, data: Data) -> Float[Array, "#k features n"]:
         """For a regression, residual × design: the score, which parts lines that cross."""
@@ -201,6 +246,7 @@ class EllipticalModel(Model):
     def statistics(self, mixing: Mixing, free: Free, data: Data, under: Conditions) -> Statistics:
         visit, averaging = under.visit, None if data.jitter is None else under.visit.averaging
         components = self.components(free, visit.smoothing, averaging)._replace(**mixing._asdict())
+        components = components._replace(log_sides=under.context.log_sides)
         censored = CensoredPass(self.family, self.form, components, self._unpack(free).root, visit)
         exact = data
         if self.form.intervals:
@@ -219,7 +265,8 @@ class EllipticalModel(Model):
 
     def update(self, free: Free, statistics: Statistics, under: Conditions) -> Update:
         components, sums, medians = statistics.own
-        return MStep(self.family, self._unpack(free), components, sums, medians, under).update()
+        now, chosen = self._unpack(free), self._chosen(under.context)
+        return MStep(self.family, now, components, sums, medians, under, chosen).update()
 
     def gradient(self, free: Free, statistics: Statistics, under: Conditions) -> Free:
         fixed, sums, _ = statistics.own
@@ -242,9 +289,8 @@ class EllipticalModel(Model):
             shares = under.live.astype(free.dtype) / under.live.sum(dtype=free.dtype)
             log_root = jnp.broadcast_to(einsum("k,kpq->pq", shares, log_root), log_root.shape)
         log_root = jnp.tril(constraints.structured(log_root, self.family.covariance))
-        root = Parameters(coef, log_root, log_df).root
-        least = jnp.sqrt(constraints.resolvable_variance(coef, under.visit.layout))
-        root *= jnp.maximum(1, least / linalg.diagonal(root))[:, None]
+        least = constraints.resolvable_variance(coef, under.visit.layout)
+        root = constraints.floored(Parameters(coef, log_root, log_df).root, least)
         if limits.box.scale is not None:
             root = constraints.clipped_root(root, limits.box.scale, self._is_diagonal)
         if limits.box.loc is not None:
@@ -329,18 +375,27 @@ class EllipticalModel(Model):
         return self.family.covariance != "full"
 
     @property
-    def _exact_fit(self) -> int:
-        """How many points a component can fit with a singular scale matrix."""
+    def _structure(self) -> Structure:
+        """Of several, the last, which no other contains."""
+        return self.structures[-1] if self.structures else self.family.structure
+
+    @property
+    def _rows_each(self) -> int:
+        """One more than a component can fit with a singular scale matrix of its own."""
         p, c = self._sizes
-        return c + (0 if self._is_diagonal else p - 1)
+        return c + (0 if self._structure.is_tied else p if self._structure.is_flat else 1)
+
+    def _chosen(self, limits: Limits) -> Chosen | None:
+        return Chosen(self.structures, limits.variant, limits.unit) if self.structures else None
 
     def _unpack(self, free: Free) -> Parameters:
         return Parameters.unpack(free, *self._sizes)
 
     def _filled(self, data: Data) -> Data:
         """For starts: a missing cell is its column's mean, and an interval is a cell of a grid,
-        no wider than the column's own scale.
+        no wider than the column's own scale. A candidate is no component yet, so has no label.
         """
+        data = data.replace(labels=None)
         if data.ends is not None:
             width = jnp.minimum(data.ends[1] - data.ends[0], 1)
             tied = 0 if data.jitter is None else data.jitter

@@ -54,7 +54,7 @@ class Passes:
         if self.under.visit.layout != "mosaic":
             return run(components)
         elsewhere = functools.partial(self._in, "xla")
-        if self.form.has_ties:  # The kernel has no term for jitter.
+        if not self.form.is_plain:
             return elsewhere(components)
         return lax.platform_dependent(components, cuda=run, default=elsewhere)
 

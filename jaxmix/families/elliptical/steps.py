@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from jaxmix import linalg
 from jaxmix.bounds import Box
 from jaxmix.families.elliptical import constraints
+from jaxmix.families.elliptical.decomposition import Chosen
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.elliptical.parameterisation import Parameters, with_diagonal
 from jaxmix.families.model import TINY_MASS, Conditions, Update
@@ -25,6 +26,12 @@ class Limits(NamedTuple):
     floor: Float[Array, " p"]
     """The least scale under a kernel estimator, which has no guard."""
     box: Box
+    log_sides: Any = None
+    """Those of the box of a noise component."""
+    unit: Any = None
+    """Where fits carry their structure: the columns' units in the data, relative to each other."""
+    variant: Any = None
+    """And the index of this fit's structure."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,23 +44,16 @@ class MStep:
     sums: Sums
     medians: Float[Array, " k"] | None
     under: Conditions
+    chosen: Chosen | None
 
     def update(self) -> Update:
-        limits, sums = self.under.context, self.sums
+        sums = self.sums
         assert sums.grain is not None
         count = jnp.maximum(sums.mass.sum(1), TINY_MASS)
         penalty, pseudo_scatter = guard(self.family, self.now, self.under)
         coef, scatter = self._locations(count)
         least = constraints.resolvable_variance(coef, self.under.visit.layout, sums.grain / count)
-        if self.family.tied:
-            scatter, least = (
-                jnp.where(self.under.live, total.T, 0).sum(-1, keepdims=True).T / count.sum()
-                + jnp.zeros_like(total)
-                for total in (scatter, least * count[:, None])
-            )
-        else:
-            scatter = (scatter + pseudo_scatter) / count[:, None, None]
-        root = feasible_root(self.family, scatter, least, limits)
+        root = self._roots(scatter, pseudo_scatter, count, least)
         log_df, df_metric = self._degrees(count)
 
         precision = (self.components.whitener**2).sum(1)[..., None]
@@ -62,6 +62,21 @@ class MStep:
         by_coef = precision * (count[:, None] * mean_square)[:, None]
         metric = Parameters(by_coef, count[:, None, None] * by_root, df_metric)
         return Update(Parameters.of(coef, root, log_df).pack(), metric.pack(), penalty.sum())
+
+    def _roots(self, scatter: Matrices, pseudo: Matrices, count: Array, least: Array) -> Matrices:
+        live = self.under.live
+        if self.chosen:
+            scatter += pseudo + linalg.from_diagonal(least * count[:, None] / 16)
+            return constraints.floored(self.chosen.roots(scatter, count, self.now.root, live), least)
+        if self.family.tied:
+            scatter, least = (
+                jnp.where(live, total.T, 0).sum(-1, keepdims=True).T / count.sum()
+                + jnp.zeros_like(total)
+                for total in (scatter, least * count[:, None])
+            )
+        else:
+            scatter = (scatter + pseudo) / count[:, None, None]
+        return feasible_root(self.family, scatter, least, self.under.context)
 
     def _locations(self, count: Array) -> tuple[Float[Array, "k p c"], Matrices]:
         """The new coefficients, and the scatter about them."""

@@ -1,0 +1,85 @@
+"""Columns that add nothing to the others. The rest are coordinates of the space the data spans."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxmix.observations import Data, Dependent
+from jaxmix.tables import DataError
+
+COLLINEAR = 1e-13
+"""The share of a column's variance that the earlier ones leave, below which it is rounding."""
+
+
+def relations(
+    values: Float[np.ndarray, "columns n"], group: Sequence[int]
+) -> Iterator[tuple[int, Float[np.ndarray, " columns"], Float[np.ndarray, " columns"]]]:
+    """Each column of the group that is a linear function of earlier ones, in the complete rows;
+    with its slopes on all the columns, standardised and as they are.
+    """
+    is_complete = ~np.isnan(values).any(0)
+    if len(group) <= 1 or is_complete.sum() <= len(values) * (1 if is_complete.all() else 5):
+        return
+    columns = values[:, is_complete]
+    columns -= columns[:, :1].copy()  # So that a constant one becomes exactly 0.
+    columns -= columns.mean(1, keepdims=True)
+    norms = np.sqrt(np.einsum("cn,cn->c", columns, columns))
+    columns /= np.where(norms > 0, norms, 1)[:, None]
+    correlation, earlier = columns @ columns.T, list[int]()
+    for column in (column for column in group if norms[column] > 0):
+        slopes, overlap = np.zeros(len(values)), correlation[column]
+        slopes[earlier] = np.linalg.solve(correlation[np.ix_(earlier, earlier)], overlap[earlier])
+        if overlap[column] - slopes @ overlap < COLLINEAR:
+            yield column, slopes, slopes * norms[column] / np.where(norms > 0, norms, 1)
+        else:
+            earlier.append(column)
+
+
+def spanned(datasets: Sequence[Data | DataError]) -> Sequence[Data | DataError]:
+    """Without the responses that are constant or collinear in every data set, so that all keep the
+    same width. Each notes how those follow from the rest.
+    """
+    found: dict[int, dict[int, tuple[float, np.ndarray]]] = {}
+    common: set[int] | None = None
+    for index, data in enumerate(datasets):
+        if isinstance(data, Data) and len(data) > 1:
+            found[index] = _dependent(data)
+            common = set(found[index]) if common is None else common & set(found[index])
+            if not common:
+                return datasets
+    return [
+        _without(data, {column: found[index][column] for column in sorted(common or ())})
+        if isinstance(data, Data) and index in found
+        else data
+        for index, data in enumerate(datasets)
+    ]
+
+
+def _dependent(data: Data) -> dict[int, tuple[float, np.ndarray]]:
+    """The intercept and slopes of each; none if that would leave no column."""
+    p = data.widths[0]
+    if p == 1 or data.ends is not None or not (x := data.values[:p, data.is_usable]).size:
+        return {}
+    low, high = np.fmin.reduce(x, 1), np.fmax.reduce(x, 1)
+    if not (np.fmax(-low, high) < np.finfo(float).max ** 0.45).all():  # Screening says what is wrong.
+        return {}
+    found = {column: (low[column], np.zeros(p)) for column in np.flatnonzero(low == high).tolist()}
+    for column, _, slopes in relations(x, range(p)):
+        found[column] = np.nanmean(x[column] - slopes @ x), slopes
+    return found if len(found) < p else {}
+
+
+def _without(data: Data, dropped: dict[int, tuple[float, np.ndarray]]) -> Data:
+    names, kept = data.names.response, np.delete(np.arange(data.widths[0]), list(dropped))
+    dependent = tuple(
+        Dependent(column, names and names[column], float(intercept), tuple(slopes[kept].tolist()))
+        for column, (intercept, slopes) in dropped.items()
+    )
+    return data.replace(
+        values=np.delete(data.values, list(dropped), axis=0),
+        widths=(len(kept), *data.widths[1:]),
+        names=data.names._replace(
+            response=names and tuple(names[i] for i in kept), dependent=dependent
+        ),
+    )

@@ -1,0 +1,116 @@
+"""Starts for the variants of a model, such as covariance structures, that are compared in one
+search. A few scouts have rounds of their own, and every variant starts from its neighbours' fits.
+"""
+
+import functools
+from operator import itemgetter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmix.search import degeneracy
+from jaxmix.search.multistart import multistart
+from jaxmix.search.problem import Problem, Progress, Search, Stage
+from jaxmix.search.pruning import ranking, scores
+from jaxmix.search.settings import ROUNDS, VARIANTS
+from jaxmix.solvers.loop import Goal, Iterate
+from jaxmix.tracing import cast, varying_like, where
+
+
+def scout(stage: Stage, problem: Problem, before: None) -> Progress:
+    """`multistart` for each variant in turn. Unless all are to be searched, only for the scouts."""
+
+    def of_variant(variant: Int[Array, ""], is_searched: Bool[Array, ""]) -> Progress:
+        own = stage.search.specialised(problem, variant)
+        return multistart(stage, own._replace(feasible=own.feasible & is_searched), None)
+
+    is_searched = _is_searched(stage.search, problem)
+    indices = jnp.arange(len(is_searched), dtype=jnp.int32)
+    return lax.map(lambda each: of_variant(*each), (indices, is_searched))
+
+
+def adapt(stage: Stage, problem: Problem, before: Progress) -> Progress:
+    """Narrowest first, each variant's orders run briefly from three fits: that of the nearest
+    scout that contains it, the highest that it contains, and the best that any has so far.
+    """
+    search, problem = stage.search, lax.stop_gradient(problem)
+    orders, thinning = search.asked_orders, stage.thinning(problem, 0)
+    scouts = jax.tree.map(lambda leaf: leaf[:, -len(orders) :], cast(before.fits, problem.n.dtype))
+    has_fit = jnp.isfinite(scouts.objective)
+    heights = jnp.where(has_fit, scouts.objective, jnp.nan).ravel()
+    leader = ranking(search, problem, heights, thinning).leader
+    is_near = (orders <= leader + VARIANTS.reach) | ~problem.options.prunes_variants
+    each = stage.fit_bytes(thinning.dtype.itemsize)
+
+    def of_variant(done: Iterate, variant: Int[Array, ""]) -> tuple[Iterate, None]:
+        own, contains = search.specialised(problem, variant), jnp.asarray(search.nesting)
+        is_wider = contains[:, variant, None] & has_fit
+        inner, height = highest_within(search, done.log_likelihood)
+        best = scores(search, problem, done.log_likelihood, thinning).argmax(0)
+        sources = (scouts, is_wider.argmax(0)), (done, inner[variant]), (done, best)
+        thetas = jnp.stack([fits.theta[at, np.arange(len(orders))] for fits, at in sources], 1)
+
+        has_inner = height[variant] > -jnp.inf
+        is_first = is_wider.any(0) & (is_near | has_fit[variant] | ~has_inner)
+        is_other = is_near & (orders > 1) & (variant > 0) & (best != inner[variant])
+        runs = jnp.stack([is_first, has_inner & ((is_near & (orders > 1)) | ~is_first), is_other], 1)
+        steps = jnp.where(is_near, ROUNDS.brief_steps, VARIANTS.least_steps)
+        budgets = runs * (own.feasible[-len(orders) :] * steps)[:, None]
+        found = search.backend.map(
+            functools.partial(_winner, stage, own), orders, thetas, budgets, each=3 * each
+        )
+        return jax.tree.map(lambda all, one: all.at[variant].set(one), done, found), None
+
+    blank = varying_like(problem.n, Iterate.unevaluated(scouts.theta))
+    done, _ = lax.scan(of_variant, blank, jnp.arange(len(has_fit), dtype=jnp.int32))
+    fits = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), done)
+    needed = ranking(search, problem, fits.log_likelihood, thinning).needed
+    flag = before.needs_precision.any()
+    return Progress(fits._replace(steps=0 * fits.steps), needed & False, needed & False, ~needed, flag)
+
+
+def highest_within(
+    search: Search, log_likelihoods: Float[Array, "variants orders"]
+) -> tuple[Int[Array, "variants orders"], Float[Array, "variants orders"]]:
+    """Of the other variants that each one contains, the highest at each order, and its height."""
+    is_inner = search.nesting & ~np.eye(len(log_likelihoods), dtype=bool)
+    heights = jnp.where(is_inner[..., None] & ~jnp.isnan(log_likelihoods), log_likelihoods, -jnp.inf)
+    return heights.argmax(1), heights.max(1)
+
+
+def best_within(search: Search, fits: Iterate) -> Iterate:
+    """For each candidate, that fit. It is also a point of the candidate's own variant."""
+    count = len(search.asked_orders)
+    heights = jnp.where(jnp.isfinite(fits.objective), fits.log_likelihood, jnp.nan)
+    inner, height = highest_within(search, heights.reshape(-1, count))
+    taken = jax.tree.map(itemgetter((inner * count + np.arange(count)).ravel()), fits)
+    return taken._replace(log_likelihood=height.ravel(), steps=fits.steps)
+
+
+def no_worse_than_within(search: Search, tol: Any, progress: Progress) -> Progress:
+    """A fit that is pruned, or that the guard holds, may have ended below one that it contains."""
+    fits, inner = progress.fits, best_within(search, progress.fits)
+    lack = jnp.where(jnp.isfinite(fits.objective), inner.log_likelihood - fits.log_likelihood, 0)
+    guarded = progress.guarded | (lack > tol)
+    return progress._replace(fits=where(lack > 0, inner, fits), guarded=guarded)
+
+
+def _is_searched(search: Search, problem: Problem) -> Bool[Array, " variants"]:
+    is_scout = np.array([model.is_scout for model in search.model.variants])
+    return is_scout | ~problem.options.prunes_variants
+
+
+def _winner(
+    stage: Stage, problem: Problem, order: Array, thetas: Array, budgets: Int[Array, " starts"]
+) -> Iterate:
+    def run(theta: Array, budget: Array) -> Iterate:
+        goal = Goal(ROUNDS.tol * stage.thinning(problem, 0), budget, feasible=False)
+        return stage.solve(problem, 0, order, True, theta, goal)
+
+    rivals = stage.search.backend.map(run, thetas, budgets)
+    merit = degeneracy.merit(stage, rivals, order, stage.strength(problem, 0))
+    return jax.tree.map(itemgetter(merit.argmax()), rivals)
