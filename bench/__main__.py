@@ -10,8 +10,9 @@ _CPU_PARTS = "startup", "methods", "pseudo", "bootstrap", "passes", "transfers",
 _GPU_PARTS = "passes", "transfers", "useful"
 
 if __name__ == "__main__":
-    parts = "matrix, defaults, families, float32, maxima, studies, release, " + ", ".join(
-        _CPU_PARTS
+    parts = (
+        "matrix, defaults, families, float32, maxima, structures, studies, release, "
+        + ", ".join(_CPU_PARTS)
     )
     parser = argparse.ArgumentParser(
         "python -m bench", description=__doc__, epilog=f"Parts: {parts}."

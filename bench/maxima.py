@@ -25,7 +25,7 @@ def draws(truth: jm.Mixture, n: int, sets: int, seed: int) -> list[np.ndarray]:
 def gains(truth: jm.Mixture, n: int, sets: int, seed: int, max_k: int = 6) -> list[np.ndarray]:
     """For each order from 2 on, what SciPy gains from the fits that are called converged."""
     datasets = draws(truth, n, sets, seed)
-    found = jm.select_many(datasets, max_k=max_k, prune=False, progress=False)
+    found = jm.select_many(datasets, family=jm.Gaussian(), max_k=max_k, prune=False, progress=False)
     return [
         np.array(
             [
@@ -43,7 +43,9 @@ def agreements(truth: jm.Mixture, n: int, sets: int, seed: int) -> Iterator[tupl
     through `choose`.
     """
     datasets = draws(truth, n, sets, seed)
-    select = functools.partial(jm.select_many, datasets, max_k=6, progress=False)
+    select = functools.partial(
+        jm.select_many, datasets, family=jm.Gaussian(), max_k=6, progress=False
+    )
     pruned, full = select(), select(prune=False)
     for criterion in CRITERIA:
         direct = select(criterion=criterion)
@@ -54,7 +56,9 @@ def agreements(truth: jm.Mixture, n: int, sets: int, seed: int) -> Iterator[tupl
 def shortfalls(truth: jm.Mixture, n: int, sets: int, seed: int, max_k: int = 9) -> np.ndarray:
     """How far the chosen fit's BIC is above that of EM started at the truth."""
     datasets = draws(truth, n, sets, seed)
-    found = jm.select_many(datasets, max_k=max_k, criterion=jm.BIC(), progress=False)
+    found = jm.select_many(
+        datasets, family=jm.Gaussian(), max_k=max_k, criterion=jm.BIC(), progress=False
+    )
     return np.array(
         [
             selection.scores.min() - references.bic_from(truth, np.delete(x, selection.outliers, 0))

@@ -11,6 +11,10 @@ doubles <- function(name) readBin(in_folder(name), "double", file.size(in_folder
 suppressMessages(library(tool, character.only = TRUE))
 
 by_mclust <- function(x) {
+  if (model == "all") {
+    fit <- Mclust(x, G = orders, verbose = FALSE)
+    return(c(fit$G, -apply(fit$BIC, 1, max, na.rm = TRUE)))
+  }
   fit <- try(Mclust(drop(x), G = orders, modelNames = model, verbose = FALSE), silent = TRUE)
   if (!inherits(fit, "Mclust")) return(c(0, rep(NaN, length(orders))))
   sizes <- sapply(orders, function(k) nMclustParams(model, columns, k))

@@ -37,6 +37,13 @@ def mclust(datasets: Datasets, max_k: int) -> Run:
     return _in_r("mclust", "V" if datasets[0].shape[1] == 1 else "VVV", datasets, max_k)
 
 
+def mclust_default(datasets: Datasets) -> Run:
+    """`Mclust(x)`, which compares every structure. It has each order's best BIC, lowest best, in
+    place of the log-likelihoods.
+    """
+    return _in_r("mclust", "all", datasets, 9)
+
+
 def flexmix(datasets: Datasets, max_k: int) -> Run:
     """`stepFlexmix` of the first column on the others, with its default three starts."""
     return _in_r("flexmix", "linear", datasets, max_k)

@@ -14,7 +14,7 @@ from bench.cells import CPU_CELLS, Cell
 RELEASE = "abca4e8"
 _FIRST_SELECT = (
     "import time, numpy as np, jax, equinox; x = np.random.default_rng(0).normal(size=(1000, {})); "
-    "started = time.perf_counter(); import jaxmix as jm; jm.select(x); "
+    "started = time.perf_counter(); import jaxmix as jm; jm.select(x, family=jm.Gaussian()); "
     "print(time.perf_counter() - started)"
 )
 

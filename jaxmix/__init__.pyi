@@ -32,6 +32,7 @@ from .families import StudentT as StudentT
 from .families import VonMises as VonMises
 from .intervals import Intervals as Intervals
 from .mixture import Mixture as Mixture
+from .mixture import Noise as Noise
 from .opening import load as load
 from .pseudo import DoubleSmoothed as DoubleSmoothed
 from .pseudo import MinimumL2 as MinimumL2

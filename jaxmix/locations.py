@@ -4,13 +4,13 @@ import contextlib
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from upath import UPath
 
-Location: TypeAlias = "Path | UPath"
-PathOrURL: TypeAlias = "str | os.PathLike[str] | UPath"
+type Location = "Path | UPath"
+type PathOrURL = "str | os.PathLike[str] | UPath"
 
 # `Path("gs://bucket")` is `gs:/bucket`. One letter would be a Windows drive.
 _COLLAPSED = re.compile(r"[a-z][a-z0-9+.:-]+:[/\\]", re.IGNORECASE)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,7 +11,6 @@ from jaxtyping import Array, Float
 from jaxmix.tracing import namespace
 from jaxmix_kernels import Points, over_tiles
 
-Total = TypeVar("Total")
 Names = tuple[str, ...] | None
 Widths = tuple[int, ...]
 """The numbers of responses, covariates and concomitants."""
@@ -226,7 +225,7 @@ class Data:
         """With `function` applied to each field that has the rows on its last axis."""
         return self.replace(**{name: jax.tree.map(function, getattr(self, name)) for name in _ROWS})
 
-    def over_tiles(self, sums_of: Callable[["Data"], Total], tile: int | None) -> Total:
+    def over_tiles[Total](self, sums_of: Callable[["Data"], Total], tile: int | None) -> Total:
         """`sums_of` each tile of the rows that are used, added up."""
 
         def of_tile(part: Any) -> Total:

@@ -1,15 +1,13 @@
 """Helpers for code that must run under any of a caller's transformations."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool
-
-Tree = TypeVar("Tree")
 
 
 def is_traced(tree: Any) -> bool:
@@ -21,14 +19,14 @@ def namespace(tree: Any) -> Any:
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)) else np
 
 
-def cast(tree: Tree, dtype: Any) -> Tree:
+def cast[Tree](tree: Tree, dtype: Any) -> Tree:
     """With every floating leaf in this precision."""
     return jax.tree.map(
         lambda leaf: leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf, tree
     )
 
 
-def where(condition: Bool[Array, " *lead"], yes: Tree, no: Tree) -> Tree:
+def where[Tree](condition: Bool[Array, " *lead"], yes: Tree, no: Tree) -> Tree:
     """Leaf by leaf, with the condition on the leading axes."""
 
     def choose(a: Any, b: Any) -> Array:
@@ -38,7 +36,7 @@ def where(condition: Bool[Array, " *lead"], yes: Tree, no: Tree) -> Tree:
     return jax.tree.map(choose, yes, no)
 
 
-def varying_like(reference: Array, tree: Tree) -> Tree:
+def varying_like[Tree](reference: Array, tree: Tree) -> Tree:
     """`tree`, typed to vary over the same `shard_map` axes as `reference`, as the initial state
     of a loop must be. XLA removes the selections that do this.
     """
@@ -58,6 +56,6 @@ def _any_of_axis(size: int, is_batched: list[bool], flags: Array) -> tuple[Array
     return any_in_batch(flags.any()), False
 
 
-def repeat(times: int, function: Callable[[Tree], Tree], state: Tree) -> Tree:
+def repeat[Tree](times: int, function: Callable[[Tree], Tree], state: Tree) -> Tree:
     """`function` applied so many times, and compiled once."""
     return lax.scan(lambda state, _: (function(state), None), state, length=times)[0]

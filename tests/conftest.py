@@ -1,4 +1,5 @@
 import collections
+import time
 
 import jax
 import pytest
@@ -8,6 +9,15 @@ from jaxmix.search.backend import Backend
 
 def pytest_addoption(parser):
     parser.addoption("--thin", action="store_true", help="run only part of each long sweep")
+    parser.addoption(
+        "--until", type=float, help="skip the slow tests that have not begun by this Unix time"
+    )
+
+
+def pytest_runtest_setup(item):
+    deadline = item.config.getoption("until")
+    if deadline and item.get_closest_marker("slow") and time.time() > deadline:
+        pytest.skip("--until")
 
 
 def pytest_collection_modifyitems(config, items):

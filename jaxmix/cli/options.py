@@ -93,9 +93,7 @@ def families(
     forms = [jm.Gaussian(*COVARIANCES[own.name]).structure for own in itertools.chain(*structures)]
     codes = [form.code if p > 1 else form.volume * 3 for form in forms]
     found = []
-    if codes != ["VVV"] and not any(
-        n in ELLIPTICAL for n, _ in itertools.chain(*kinds)
-    ):
+    if codes != ["VVV"] and not any(n in ELLIPTICAL for n, _ in itertools.chain(*kinds)):
         raise ValueError("--covariance is for gaussian and t components; leave it out.")
     for name, numbers in itertools.chain(*kinds):
         family = getattr(jm, FAMILIES[name])

@@ -21,7 +21,16 @@ from jaxmix.tables import DataError
 from jaxmix.tracing import is_traced
 
 _SHAPE = list[Annotated[int, Meta(ge=1)]]
-_RESERVED = {"family", "weights", "gate", "scale_matrix", "covariance", "atoms", "noise", "remainder"}
+_RESERVED = {
+    "family",
+    "weights",
+    "gate",
+    "scale_matrix",
+    "covariance",
+    "atoms",
+    "noise",
+    "remainder",
+}
 _RESERVED |= {"components", "names", "x", "key", "covariates"}
 
 

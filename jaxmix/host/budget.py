@@ -43,7 +43,11 @@ def of_batch(search: Search, capacity: int, sets: int, shards: int = 1) -> int:
 def _columns(search: Search) -> int:
     """The numbers in a row, its weight aside: a tie adds its jitter, and an interval its ends."""
     form = search.model.form
-    return sum(form.widths) + form.has_labels + form.widths[0] * (form.has_ties + 2 * bool(form.intervals))
+    return (
+        sum(form.widths)
+        + form.has_labels
+        + form.widths[0] * (form.has_ties + 2 * bool(form.intervals))
+    )
 
 
 def _of_orders(search: Search, copies: int) -> int:

@@ -44,7 +44,7 @@ def spanned(datasets: Sequence[Data | DataError]) -> Sequence[Data | DataError]:
     common: set[int] | None = None
     for index, data in enumerate(datasets):
         if isinstance(data, Data) and len(data) > 1:
-            found[index] = _dependent(data)
+            found[index] = dependent(data)
             common = set(found[index]) if common is None else common & set(found[index])
             if not common:
                 return datasets
@@ -56,13 +56,15 @@ def spanned(datasets: Sequence[Data | DataError]) -> Sequence[Data | DataError]:
     ]
 
 
-def _dependent(data: Data) -> dict[int, tuple[float, np.ndarray]]:
+def dependent(data: Data) -> dict[int, tuple[float, np.ndarray]]:
     """The intercept and slopes of each; none if that would leave no column."""
     p = data.widths[0]
     if p == 1 or data.ends is not None or not (x := data.values[:p, data.is_usable]).size:
         return {}
     low, high = np.fmin.reduce(x, 1), np.fmax.reduce(x, 1)
-    if not (np.fmax(-low, high) < np.finfo(float).max ** 0.45).all():  # Screening says what is wrong.
+    if not (
+        np.fmax(-low, high) < np.finfo(float).max ** 0.45
+    ).all():  # Screening says what is wrong.
         return {}
     found = {column: (low[column], np.zeros(p)) for column in np.flatnonzero(low == high).tolist()}
     for column, _, slopes in relations(x, range(p)):
@@ -72,7 +74,7 @@ def _dependent(data: Data) -> dict[int, tuple[float, np.ndarray]]:
 
 def _without(data: Data, dropped: dict[int, tuple[float, np.ndarray]]) -> Data:
     names, kept = data.names.response, np.delete(np.arange(data.widths[0]), list(dropped))
-    dependent = tuple(
+    left_out = tuple(
         Dependent(column, names and names[column], float(intercept), tuple(slopes[kept].tolist()))
         for column, (intercept, slopes) in dropped.items()
     )
@@ -80,6 +82,6 @@ def _without(data: Data, dropped: dict[int, tuple[float, np.ndarray]]) -> Data:
         values=np.delete(data.values, list(dropped), axis=0),
         widths=(len(kept), *data.widths[1:]),
         names=data.names._replace(
-            response=names and tuple(names[i] for i in kept), dependent=dependent
+            response=names and tuple(names[i] for i in kept), dependent=left_out
         ),
     )

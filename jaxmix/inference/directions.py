@@ -1,13 +1,16 @@
-"""The directions in which a fit's parameters are free. Every constraint on them is linear."""
+"""The directions in which a fit's parameters are free."""
 
 from collections.abc import Iterator
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from jaxmix.bounds import Bounds
 from jaxmix.families import Elliptical
+from jaxmix.inference.charts import Chart, curved_structure
 from jaxmix.mixture import Mixture
+from jaxmix.mixture.evaluation import in_float64
 from jaxmix.results import Fit
 
 Directions = Float[np.ndarray, "directions *entries"]
@@ -25,6 +28,11 @@ def free_directions(fit: Fit, bounds: Bounds) -> dict[str, Directions]:
 
 def _of(fit: Fit, mixture: Mixture, name: str, bounds: Bounds) -> Iterator[np.ndarray]:
     value = mixture.parameters[name]
+    if name == "scale_matrix" and (structure := curved_structure(mixture)):
+        chart, zero = Chart.of(value, structure), np.zeros(structure.n_parameters(fit.k, mixture.p))
+        with in_float64():
+            slopes = jax.jit(jax.jacfwd(lambda step: chart.at(step, structure)))(zero)
+        return iter(np.moveaxis(np.asarray(slopes), -1, 0))
     own = None if name in ("weights", "gate") else fit.family.directions(name, value)
     return own or (
         np.multiply.outer(across, within)
@@ -40,7 +48,8 @@ def _across(fit: Fit, name: str, bounds: Bounds) -> Float[np.ndarray, "direction
         return free[1:] - free[:1] if fit.k * bounds.min_weight < 1 else free[:0]
     if name == "gate":  # It is relative to the first component.
         return free[1:]
-    if isinstance(fit.family, Elliptical) and fit.family.tied and name.startswith("scale"):
+    is_shared = isinstance(fit.family, Elliptical) and fit.family.structure.volume == "E"
+    if is_shared and name.startswith("scale"):
         return np.ones((int(len(free) == fit.k), fit.k))
     return free
 

@@ -13,6 +13,7 @@ from scipy import linalg, special
 
 from jaxmix.families import truncation
 from jaxmix.inference import intervals
+from jaxmix.inference.charts import Chart, curved_structure
 from jaxmix.inference.directions import Directions, free_directions
 from jaxmix.inference.replicates import require_level
 from jaxmix.inference.samplers import observed, source_of
@@ -136,27 +137,37 @@ def _information(
     """A block of rows at a time, so that one program serves every n in little memory."""
     total = np.zeros((sum(map(len, directions.values())),) * 2)
     names, cells = tuple(directions), tuple(inexact_cells(rows).items())
+    structure = curved_structure(mixture)
+    chart = structure and Chart.of(mixture.scale_matrix, structure)
     for start in range(0, len(rows) * bool(total.size), _BLOCK_ROWS):
         index = np.arange(start, start + _BLOCK_ROWS)
         weight = rows.weight[index % len(rows)] * (index < len(rows))
         block = rows.take(index % len(rows)).replace(weight=weight)
         with in_float64():
-            total += np.asarray(_of_block(mixture, directions, block, names, cells))
+            total += np.asarray(_of_block(mixture, directions, block, names, cells, chart))
     return total
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _of_block(
-    mixture: Mixture, directions: dict[str, Any], rows: Data, names: tuple[str, ...], cells: Any
+    mixture: Mixture,
+    directions: dict[str, Any],
+    rows: Data,
+    names: tuple[str, ...],
+    cells: Any,
+    chart: Chart | None,
 ) -> Float[Array, "free free"]:
     directions = {name: directions[name] for name in names}  # As a pytree, they came sorted.
     units = jnp.eye(sum(map(len, directions.values())))
 
     def log_probs(step: Float[Array, " free"]) -> Float[Array, " n"]:
+        steps = _split(step, directions)
         moved = {
             name: mixture.parameters[name] + jnp.tensordot(own, directions[name], 1)
-            for name, own in _split(step, directions).items()
+            for name, own in steps.items()
         }
+        if chart and (structure := curved_structure(mixture)):
+            moved["scale_matrix"] = chart.at(steps["scale_matrix"], structure)
         at = Mixture.unchecked(mixture.family, mixture.parameters | moved)
         own = densities.log_prob(at, rows, **dict(cells))
         if rows.truncation is None:

@@ -1,5 +1,6 @@
 """A finite mixture, as a pytree with pure methods."""
 
 from jaxmix.mixture.methods import Mixture
+from jaxmix.mixture.noise import Noise
 
-__all__ = ["Mixture"]
+__all__ = ["Mixture", "Noise"]

@@ -7,13 +7,13 @@ in blocks of a few fixed sizes, and returned as NumPy.
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmix import factors, linalg
+from jaxmix import factors
 from jaxmix.checks import require_known
 from jaxmix.compat import enable_x64
 from jaxmix.intervals import Intervals, as_ends, inside
@@ -21,8 +21,6 @@ from jaxmix.mixture.pytree import MixtureTree
 from jaxmix.observations import KNOWN, Columns, Data, Names
 from jaxmix.tables import DataError, as_table
 from jaxmix.tracing import is_traced, namespace
-
-Tree = TypeVar("Tree")
 
 _BLOCK_CELLS = 2**18
 _SMALLEST_BLOCK = 384
@@ -79,31 +77,7 @@ def as_rows(mixture: MixtureTree, x: Any, **given: Unpack[Given]) -> Data:
     return Data.of(**{"x": np.zeros((max(lengths, default=1), p))} | blocks, ends=ends)
 
 
-def like_input(filled: Any, x: Any, names: Columns) -> Any:
-    """Rows of responses in the form that `x` has, which they complete."""
-    p = filled.shape[1]
-    if names.dependent:
-        origin, directions = names.embedding(p)
-        whole = origin + linalg.matmul(filled, directions) if namespace(filled) is jnp else origin + filled @ directions
-    if hasattr(x, "fillna") and hasattr(x, "columns"):
-        own = dict(zip(names.response or map(str, x.columns), filled.T, strict=False))
-        if names.dependent and not names.response:
-            own = dict(zip(map(str, x.columns), (whole if x.shape[1] > p else filled).T, strict=True))
-        own |= {each.name: whole[:, each.column] for each in names.dependent if each.name}
-        x = x.copy()
-        for label in (label for label in x.columns if str(label) in own and x[label].hasnans):
-            x[label] = np.where(x[label].isna(), own[str(label)], x[label].to_numpy(float, na_value=0))
-        return x
-    if hasattr(x, "columns"):
-        return filled
-    if np.size(x) > filled.size:
-        xp = namespace(filled)
-        given = xp.asarray(x, float).reshape(whole.shape)
-        filled = xp.where(xp.isnan(given), whole, given)
-    return filled.reshape(np.shape(x))
-
-
-def as_jax(mixture: Tree, data: Data) -> tuple[Tree, Data]:
+def as_jax[Tree](mixture: Tree, data: Data) -> tuple[Tree, Data]:
     """Both as JAX arrays of one floating type."""
     dtype = jnp.result_type(float, *jax.tree.leaves((mixture, data)))
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), (mixture, data))

@@ -12,9 +12,16 @@ from jaxmix import linalg
 from jaxmix.checks import require_instance
 from jaxmix.families import Elliptical, Family, Gaussian
 from jaxmix.intervals import Intervals
-from jaxmix.mixture import densities
+from jaxmix.mixture import densities, imputation
 from jaxmix.mixture.atoms import Atom, checked
-from jaxmix.mixture.evaluation import Given, as_jax, as_rows, at_points, in_float64, like_input, most_missing, rowwise
+from jaxmix.mixture.evaluation import (
+    Given,
+    as_jax,
+    as_rows,
+    at_points,
+    in_float64,
+    rowwise,
+)
 from jaxmix.mixture.noise import Noise
 from jaxmix.mixture.noise import checked as checked_noise
 from jaxmix.mixture.pytree import MixtureTree, checked_mixing
@@ -78,7 +85,9 @@ class Mixture(MixtureTree):
         if noise is not None:
             require_instance("noise", noise, Noise, "jm.Noise(0.1, low=0, high=10)")
             if points or not isinstance(family, Elliptical):
-                raise ValueError("noise stands beside Gaussian, t or Laplace components, and no atoms.")
+                raise ValueError(
+                    "noise stands beside Gaussian, t or Laplace components, and no atoms."
+                )
             own = Noise(*(_numbers("noise", part, xp) for part in noise))
             named["noise"] = checked_noise(own, family.widths_of(named)[0])
         self._store(family, named | {"atoms": points}, names)
@@ -110,7 +119,7 @@ class Mixture(MixtureTree):
         return at_points(densities.component_log_probs, self, x, given)
 
     def predict_proba(self, x: Any, **given: Unpack[Given]) -> Any:
-        """The posterior probability of each component, then any atoms or noise, as (rows, labels)."""
+        """The posterior probability of each component, atom or noise, as (rows, labels)."""
         return at_points(densities.posterior, self, x, given)
 
     def predict(self, x: Any, **given: Unpack[Given]) -> Any:
@@ -128,11 +137,10 @@ class Mixture(MixtureTree):
         DataFrame comes back as one, with any other columns as they were.
         """
         if isinstance(x, Intervals) or self.family.reading.has_categories:
-            raise TypeError("impute fills numbers with means, so it takes no intervals or categories.")
-        rows = as_rows(self, x, **given)
-        missing = most_missing(rows)
-        filled = rowwise(densities.imputed, self, rows, missing=self.p - 1 if missing is None else missing)
-        return like_input(filled, x, self.names)
+            raise TypeError(
+                "impute fills numbers with means, so it takes no intervals or categories."
+            )
+        return imputation.impute(self, x, given)
 
     def cdf(self, x: Any, **given: Unpack[Given]) -> Any:
         self._require_numbers("cdf", x)
@@ -180,7 +188,9 @@ class Mixture(MixtureTree):
             names = self._names_of(keep)._replace(**dict.fromkeys({*KNOWN} - family.takes))  # type: ignore[arg-type]
             return Mixture(family, self.weights, **named, gate=self.gate, atoms=atoms, names=names)
         matrix = self.scale_matrix[:, keep][:, :, keep]
-        return self._on_columns(keep, self.weights, self.loc[:, keep], matrix, self.atoms, self.noise)
+        return self._on_columns(
+            keep, self.weights, self.loc[:, keep], matrix, self.atoms, self.noise
+        )
 
     def conditional(self, given: Mapping[int | str, Any]) -> "Mixture":
         """The Gaussian mixture of the other columns, given values of some: {column: value}.
@@ -204,7 +214,10 @@ class Mixture(MixtureTree):
         weights, noise = margin.without_atoms().predict_proba(values[None])[0], self.noise
         if noise:
             alone = Mixture.unchecked(self.family, margin.components)
-            weights, noise = alone.predict_proba(values[None])[0], noise._replace(weight=weights[-1])
+            weights, noise = (
+                alone.predict_proba(values[None])[0],
+                noise._replace(weight=weights[-1]),
+            )
         return self._on_columns(
             rest,
             weights,
@@ -232,7 +245,13 @@ class Mixture(MixtureTree):
         return np.array(positions)
 
     def _on_columns(
-        self, keep: np.ndarray, weights: Any, loc: Any, matrix: Any, atoms: Sequence[Atom], noise: Noise | None
+        self,
+        keep: np.ndarray,
+        weights: Any,
+        loc: Any,
+        matrix: Any,
+        atoms: Sequence[Atom],
+        noise: Noise | None,
     ) -> "Mixture":
         """Every atom stays, even with no weight or on top of another, so that labels do too."""
         return Mixture(

@@ -10,6 +10,7 @@ from matplotlib.colors import to_rgba_array
 from scipy import special
 
 from jaxmix.families import Columnwise, Elliptical
+from jaxmix.host.ties import Tally
 from jaxmix.mixture import Mixture
 from jaxmix.mixture.atoms import Atom, remainder
 from jaxmix.plots import style
@@ -20,6 +21,7 @@ from jaxmix.plots.scene import Model, Scene
 from jaxmix.results.rows import ends_of
 
 MOST_PAIRED = 5
+_MOST_SCORES = 20
 
 
 def density(
@@ -73,9 +75,9 @@ def _densities(scene: Scene, column: int, bins: Any, ax: Axes) -> None:
     if margin is not None:
         grid = np.unique(grid.clip(*margin.ends))
         heights = remainder(mixture.atoms) * margin.densities(grid)
-        for j, height in enumerate(heights.T):
-            ax.fill_between(grid, height, color=style.colour(j), alpha=0.35, linewidth=0)
-            ax.plot(grid, height, color=style.colour(j), label=style.name(mixture, j))
+        for j, (height, colour) in enumerate(zip(heights.T, style.colours(mixture), strict=False)):
+            ax.fill_between(grid, height, color=colour, alpha=0.35, linewidth=0)
+            ax.plot(grid, height, color=colour, label=style.name(mixture, j))
         ax.plot(grid, np.nansum(heights, 1), color=style.INK, linewidth=1, label="mixture")
 
 
@@ -97,7 +99,7 @@ def ellipses(
         )
     pair = [scene.position(column) for column in columns]
     ax = style.axes_or_new(ax)
-    across, up = np.asarray(scene.points.rows.x)[:, pair].T
+    across, up = _jittered(np.asarray(scene.points.rows.x)[:, pair].T)
     _scatter(ax, scene.points, across, up, pair)
     if isinstance(mixture.family, Elliptical):
         plane, angles = mixture.marginal(pair), np.linspace(0, 2 * math.pi, 120)
@@ -146,6 +148,12 @@ def pairs(
             ellipses(scene, columns=(columns[j], columns[i]), ax=ax).sharex(axes[j, j])
         ax.set_title("")
         ax.label_outer()
+    if size > 1:  # In the empty triangle.
+        corner = axes[0, -1]
+        corner.set_visible(True)
+        corner.set_axis_off()
+        handles, labels = axes[0, 0].get_legend_handles_labels()
+        style.legend(corner, handles=handles, labels=labels, title="component", loc="upper right")
     return axes
 
 
@@ -198,7 +206,9 @@ def _lines(points: Scene, shown: int) -> Curves:
     slopes, is_held = coef[:, 1:], np.arange(covariates.shape[1]) != shown
     means = np.average(covariates, 0, points.weight) * is_held
     ends = np.array([covariates[:, shown].min(), covariates[:, shown].max()])
-    shift = (slopes[points.labels] * (covariates * is_held - means)).sum(1)
+    shift = (np.pad(slopes, ((0, 1), (0, 0)))[points.labels] * (covariates * is_held - means)).sum(
+        1
+    )
     lines = coef[:, 0] + slopes @ means + slopes[:, shown] * ends[:, None]
     return Curves(ends, lines, points.rows.x[:, 0] - shift)
 
@@ -214,9 +224,19 @@ def _mark_truncation(line: Callable[..., Any], scene: Scene, column: int) -> Non
             line(ends[column], color=style.INK, linestyle="--", linewidth=0.8)
 
 
+def _jittered(columns: np.ndarray) -> np.ndarray:
+    """Scores on a short scale are spread within their cells, or they would hide each other."""
+    rng, spread = np.random.default_rng(0), columns.copy()
+    for column in spread:
+        tally = Tally.of(column, None)
+        if tally.is_tied and len(tally.values) <= _MOST_SCORES:
+            column += tally.gap(0) * rng.uniform(-1 / 3, 1 / 3, len(column))
+    return spread
+
+
 def _scatter(ax: Axes, points: Scene, across: Any, up: Any, columns: Sequence[int]) -> None:
     """A point's area is its weight. One that only stands for an interval is hollow."""
-    colours = to_rgba_array([style.colour(j) for j in range(points.mixture.k)])[points.labels]
+    colours = to_rgba_array(style.colours(points.mixture))[points.labels]
     area = np.clip(3000 / len(up), 3, 12) * points.weight / points.weight.mean()
     is_interval = np.less(*ends_of(points.rows)[:, columns]).any(0)
     faces = np.where(is_interval[:, None], 1, colours)

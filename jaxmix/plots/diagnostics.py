@@ -77,5 +77,6 @@ def _distance_levels(scene: Scene) -> tuple[Float[np.ndarray, " m"], Float[np.nd
         if mixture.df is None
         else special.fdtr(p, mixture.df, squares / p)
     )
-    counts = np.isfinite(levels) & (scene.posterior > _NEGLIGIBLE)
-    return levels[counts], (scene.posterior * scene.weight[:, None])[counts]
+    posterior = scene.posterior[:, : mixture.k]
+    counts = np.isfinite(levels) & (posterior > _NEGLIGIBLE)
+    return levels[counts], (posterior * scene.weight[:, None])[counts]

@@ -86,6 +86,7 @@ class Scene:
         title = f"{family}, k = {self.mixture.k}"
         if atoms := len(self.mixture.atoms):
             title += f" and {atoms} atom{'s' * (atoms > 1)}"
+        title += " and noise" * bool(self.mixture.noise)
         if self.n_outliers:
             title += f"; {self.n_outliers} outlier{'s' * (self.n_outliers > 1)} set aside"
         return title + "; truncated" * bool(self.truncation)

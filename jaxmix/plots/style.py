@@ -5,9 +5,8 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from jaxmix.mixture import Mixture
-from jaxmix.mixture.atoms import remainder
 
-DATA, INK = "0.82", "0.15"
+DATA, INK, NOISE = "0.82", "0.15", "0.6"
 
 
 def axes_or_new(ax: Axes | None) -> Axes:
@@ -22,8 +21,15 @@ def colour(component: int) -> str:
     return f"C{component}"
 
 
+def colours(mixture: Mixture) -> list[str]:
+    """Those of the components, and then of any noise."""
+    return [*map(colour, range(mixture.k)), NOISE]
+
+
 def name(mixture: Mixture, component: int) -> str:
-    return f"{component} ({remainder(mixture.atoms) * mixture.weights[component]:.0%})"
+    if component == mixture.k:
+        return f"noise ({1 - mixture.remainder:.0%})"
+    return f"{component} ({mixture.remainder * mixture.weights[component]:.0%})"
 
 
 def label(ax: Axes, x: str, y: str, title: str = "") -> Axes:

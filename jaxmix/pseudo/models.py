@@ -19,11 +19,10 @@ from jaxmix.families.model import TINY_MASS, Conditions, Mixing, Model, Units
 from jaxmix.observations import Data
 from jaxmix.pseudo.bandwidth import window_bandwidth
 from jaxmix.pseudo.objectives import gram, log_weights, normal
-from jaxmix_kernels import ABSENT
 from jaxmix.search.problem import Objective, Target
 from jaxmix.solvers.loop import Evaluation, Iterate, Theta
 from jaxmix.solvers.simplex import Mask, Vector, simplex_qp
-from jaxmix_kernels import Points, Sums, einsum, over_tiles
+from jaxmix_kernels import ABSENT, Points, Sums, einsum, over_tiles
 
 Scalar = Float[Array, ""]
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxmix_kernels import ABSENT
 from jaxmix.solvers.simplex import Vector, simplex_qp
+from jaxmix_kernels import ABSENT
 
 
 def normal(deviation: Any, variance: Any) -> Any:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
@@ -22,11 +22,9 @@ if TYPE_CHECKING:
 
     from jaxmix.inference import LikelihoodRatioTests
 
-One = TypeVar("One")
-
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class _Many(display.Displayed, Generic[One]):
+class _Many[One](display.Displayed):
     """Indexed by key if the data sets had keys, and otherwise by position."""
 
     tables: tuple[FitTable, ...]

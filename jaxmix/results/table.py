@@ -117,7 +117,9 @@ def _finished(table: FitTable, sets: Int[np.ndarray, " some"], full: Fitted | No
 
 def _beside_noise(named: Named) -> Named:
     """The search's weights leave the noise its share, where a Mixture's divide the rest."""
-    return named | {"weights": named["weights"] / np.nansum(named["weights"], -1, keepdims=True).clip(1e-300)}
+    return named | {
+        "weights": named["weights"] / np.nansum(named["weights"], -1, keepdims=True).clip(1e-300)
+    }
 
 
 def _fits(

@@ -149,7 +149,9 @@ def _inheriting(search: Search, state: _State, tol: Array, is_on_rows: Array) ->
     """A fit that has ended below one of a variant nested in its own goes on from there."""
     inner = variants.best_within(search, state.fits)
     is_below = inner.log_likelihood > jnp.maximum(state.fits.log_likelihood, state.inherited) + tol
-    goes = is_on_rows & state.needed & ~state.pending & is_below & jnp.isfinite(state.fits.objective)
+    goes = (
+        is_on_rows & state.needed & ~state.pending & is_below & jnp.isfinite(state.fits.objective)
+    )
     return state._replace(
         fits=where(goes, inner, state.fits),
         anchor=where(goes, inner, state.anchor),

@@ -25,7 +25,9 @@ class Likelihood(Objective):
             mixing,
             free,
         )
-        weights, by_logits = gating.update(logits, mixing, found, under, min_weight, target.problem.n)
+        weights, by_logits = gating.update(
+            logits, mixing, found, under, min_weight, target.problem.n
+        )
         own = model.update(free, found, under)
 
         # An empty component keeps its place, so that it can take rows again.

@@ -153,7 +153,9 @@ class Plan:
         """Under the truncation, and beside any noise."""
         form = self._completed(form)
         is_likelihood = self.estimator.objective.is_likelihood
-        if form.has_labels and (form.widths[2] or form.truncated or self.noise or not is_likelihood):
+        if form.has_labels and (
+            form.widths[2] or form.truncated or self.noise or not is_likelihood
+        ):
             raise DataError("labels= takes no concomitants, truncation, noise or kernel estimator.")
         self.family.require_takes(form.known)
         if form.needs_cdf and not is_likelihood:
@@ -203,7 +205,9 @@ class Plan:
             for dtype in (*dtypes, np.float64)
         )
         is_alone = self.init is not None and self.starts is None
-        has_plain_weights = self._has_plain_weights(form.widths) and not (form.has_labels or self.noise)
+        has_plain_weights = self._has_plain_weights(form.widths) and not (
+            form.has_labels or self.noise
+        )
         return Search(
             self.family,
             model,
@@ -262,7 +266,9 @@ def joined(plans: Sequence[Plan], p: int) -> list[Plan]:
         kinship = plan.family.kinship(p) if plan.takes_any_structure else None
         groups[index if kinship is None else kinship].append(plan.family)
     each = (tuple(sorted(kin, key=lambda family: family.breadth)) for kin in groups.values())
-    return [dataclasses.replace(plans[0], family=kin[0], kin=kin if kin[1:] else ()) for kin in each]
+    return [
+        dataclasses.replace(plans[0], family=kin[0], kin=kin if kin[1:] else ()) for kin in each
+    ]
 
 
 def _require_comparable(families: tuple[Family, ...], p: int) -> None:

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,8 +21,6 @@ from jaxmix.search.retirement import for_running
 from jaxmix.solvers.loop import Evaluation, Goal, Iterate, Solver, Theta, solve
 from jaxmix.tracing import varying_like
 from jaxmix_kernels import Layout
-
-Result = TypeVar("Result")
 
 
 class Options(NamedTuple):
@@ -86,12 +84,12 @@ class Target(NamedTuple):
     row_bytes: int | None = None
     """Those of a pass, where fits that run side by side are to be retired as they stop."""
 
-    def over_data(self, function: Callable[..., Result], *components: Any) -> Result:
+    def over_data[Result](self, function: Callable[..., Result], *components: Any) -> Result:
         """Only `function` is compiled for each level; the solver round it is compiled once."""
         passes = [functools.partial(self.over, i, function) for i in range(len(self.visits))]
         return lax.switch(self.level, passes, *components)
 
-    def over(
+    def over[Result](
         self, level: int, function: Callable[..., Result], *components: Any, is_wanted: Any = True
     ) -> Result:
         """`function(data, under, *components)`, which closes over no array. The components are on

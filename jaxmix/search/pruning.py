@@ -121,7 +121,9 @@ def could_any_win(
     """`could_win` for families that are compared. The search prunes across them by BIC, and a
     stricter criterion can prefer a simpler family whose own choice it left short.
     """
-    found = np.array([could_win(criterion, *each) for each in zip(evidence, is_pruned, strict=True)])
+    found = np.array(
+        [could_win(criterion, *each) for each in zip(evidence, is_pruned, strict=True)]
+    )
     if len(found) == 1 or not criterion.is_strict:
         return found
     each = np.array([criterion.scores(own) for own in evidence])

@@ -8,7 +8,7 @@ first, and each block is cut down to about the components that it uses.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -20,10 +20,8 @@ from jaxtyping import Array, Int
 from jaxmix.search.settings import BLOCKS
 from jaxmix.tracing import varying_like
 
-Result = TypeVar("Result")
 
-
-def for_running(
+def for_running[Result](
     function: Callable[[Any, Any], Result],
     shared: Any,
     components: Any,

@@ -52,7 +52,7 @@ class Starts:
     promising: float = 0.4
     """The share of BIC's charge that a tight cluster must gain at once, to earn a finer level."""
     noise_share: float = 0.3
-    """A fresh start gives a noise component this weight. EM sheds clutter sooner than it finds it."""
+    """A fresh start gives any noise this weight: enough that clutter does not shape it."""
     weight_steps: int = 3
     """Of EM for a candidate's weight, without which one in a dense place always looks bad."""
 

@@ -139,7 +139,9 @@ def described(search: Search, origin: Origin, fit: Iterate, live: Any, sort: boo
     logits, free = jnp.split(theta, [search.mixing], axis=1)
     named = search.model.named(free, origin.box)
     if search.mixing == 1:
-        return named | {"weights": jnp.exp(gating.mixing(logits, live, search.model.form).log_weight)}
+        return named | {
+            "weights": jnp.exp(gating.mixing(logits, live, search.model.form).log_weight)
+        }
     gate = (logits - logits[0]).at[:, 0].add(jnp.where(live, 0, ABSENT))
     return named | {"weights": live * mass / (live * mass).sum(), "gate": gate}
 

@@ -44,7 +44,9 @@ class Posterior(NamedTuple):
             joint = jnp.vstack([joint, jnp.log(rest) + search.model.log_noise(data, context)])
         relative = jnp.exp(joint - (top := joint.max(0)))
         log_density = top + jnp.log(total := relative.sum(0))
-        return Posterior(log_density, relative[: search.max_k] / total, (log_density * data.weight).sum())
+        return Posterior(
+            log_density, relative[: search.max_k] / total, (log_density * data.weight).sum()
+        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -57,7 +57,9 @@ def adapt(stage: Stage, problem: Problem, before: Progress) -> Progress:
         has_inner = height[variant] > -jnp.inf
         is_first = is_wider.any(0) & (is_near | has_fit[variant] | ~has_inner)
         is_other = is_near & (orders > 1) & (variant > 0) & (best != inner[variant])
-        runs = jnp.stack([is_first, has_inner & ((is_near & (orders > 1)) | ~is_first), is_other], 1)
+        runs = jnp.stack(
+            [is_first, has_inner & ((is_near & (orders > 1)) | ~is_first), is_other], 1
+        )
         steps = jnp.where(is_near, ROUNDS.brief_steps, VARIANTS.least_steps)
         budgets = runs * (own.feasible[-len(orders) :] * steps)[:, None]
         found = search.backend.map(
@@ -70,7 +72,9 @@ def adapt(stage: Stage, problem: Problem, before: Progress) -> Progress:
     fits = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), done)
     needed = ranking(search, problem, fits.log_likelihood, thinning).needed
     flag = before.needs_precision.any()
-    return Progress(fits._replace(steps=0 * fits.steps), needed & False, needed & False, ~needed, flag)
+    return Progress(
+        fits._replace(steps=0 * fits.steps), needed & False, needed & False, ~needed, flag
+    )
 
 
 def highest_within(
@@ -78,7 +82,9 @@ def highest_within(
 ) -> tuple[Int[Array, "variants orders"], Float[Array, "variants orders"]]:
     """Of the other variants that each one contains, the highest at each order, and its height."""
     is_inner = search.nesting & ~np.eye(len(log_likelihoods), dtype=bool)
-    heights = jnp.where(is_inner[..., None] & ~jnp.isnan(log_likelihoods), log_likelihoods, -jnp.inf)
+    heights = jnp.where(
+        is_inner[..., None] & ~jnp.isnan(log_likelihoods), log_likelihoods, -jnp.inf
+    )
     return heights.argmax(1), heights.max(1)
 
 

@@ -121,7 +121,9 @@ def _columns(record: Record) -> Columns:
         if position + len(levels) - 1 > len(record[role] or ()) or len(set(levels)) < len(levels):
             raise ValueError("a factor's levels do not match the column names")
     names: Record = {role: tuple(each) for role, each in record.items() if each is not None}
-    dependent = [Dependent(**d | {"slopes": tuple(d["slopes"])}) for d in record.get("dependent", ())]
+    dependent = [
+        Dependent(**d | {"slopes": tuple(d["slopes"])}) for d in record.get("dependent", ())
+    ]
     return Columns(**names)._replace(factors=tuple(known), dependent=tuple(dependent))
 
 

@@ -97,9 +97,13 @@ def _mixture(mixture: Mixture) -> Record:
         parameters["others"] = {name: parameters.pop(name) for name in mixture.others}
     parameters |= {"atoms": _atoms(mixture.atoms)} if mixture.atoms else {}
     if mixture.noise:
-        parameters["noise"] = {n: np.asarray(v).tolist() for n, v in mixture.noise._asdict().items()}
+        parameters["noise"] = {
+            n: np.asarray(v).tolist() for n, v in mixture.noise._asdict().items()
+        }
     names = mixture.names._asdict()
-    names |= {role: [each._asdict() for each in names[role]] or None for role in ("factors", "dependent")}
+    names |= {
+        role: [each._asdict() for each in names[role]] or None for role in ("factors", "dependent")
+    }
     return parameters | {"names": {r: v for r, v in names.items() if r in ROLES or v is not None}}
 
 

@@ -172,6 +172,8 @@ def _with_orders(options: Mapping[str, Any]) -> dict[str, Any]:
             "A study takes no truncation: it draws from the whole of each truth, and measures its "
             "losses against that. Fit truncated data sets with jm.select_many."
         )
+    if given.get("noise") or "labels" in given:
+        raise TypeError("A study takes no noise= or labels=. Fit such data with jm.select_many.")
     if given.keys() & {"offset", "trials"}:
         raise TypeError(
             "A study takes no offset or trials for each row. For a number of trials that all "

@@ -6,7 +6,7 @@ Only bytes travel, because a TPU has no float64. The processes need no file syst
 import hashlib
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,8 +17,6 @@ from jaxmix.studies.ledger import Ledger
 from jaxmix.studies.records import Records
 
 _MESSAGE_BYTES = 2**20
-
-Result = TypeVar("Result")
 
 
 def require_agreement(job: Callable[[], Any]) -> None:
@@ -39,7 +37,7 @@ def anywhere(flag: bool) -> bool:
     return flag if jax.process_count() == 1 else bool(process_allgather(np.bool_(flag)).any())
 
 
-def led_by_first(action: Callable[[], Result]) -> Result:
+def led_by_first[Result](action: Callable[[], Result]) -> Result:
     """Process 0 acts alone, and then the others do. So in a folder that they share, which may have
     no lock, they find nothing left to change. If it fails in one, it fails in all.
     """

@@ -38,9 +38,9 @@ class HiddenMarkov(eqx.Module):
     def __init__(
         self, mixture: Mixture, transition: Any = None, *, persistence: float | None = None
     ) -> None:
-        if not isinstance(mixture, Mixture) or mixture.gate is not None or mixture.atoms:
+        if not isinstance(mixture, Mixture) or mixture.gate is not None or mixture.remainder < 1:
             raise TypeError(
-                "HiddenMarkov takes a jm.Mixture without a gate or atoms as its first argument."
+                "HiddenMarkov takes a jm.Mixture first, without a gate, atoms or noise."
             )
         if (transition is None) == (persistence is None):
             raise ValueError("Give exactly one of transition and persistence.")

@@ -53,6 +53,10 @@ class Scenario:
                 "A truth is a jm.Mixture, a jm.HiddenMarkov or a function (key, n) -> data, "
                 f"not {truth!r:.80}. For several, give a dictionary of them by name."
             )
+        if isinstance(truth, Mixture) and truth.noise:
+            raise TypeError(
+                "Give a truth with noise as a sampler: lambda key, n: mixture.sample(n, seed=key)."
+            )
         if log_prob is not None and not callable(log_prob):
             raise TypeError(f"log_prob must be a function of the rows, not {log_prob!r:.80}.")
         self.truth, self.log_prob, self.options = truth, log_prob, options

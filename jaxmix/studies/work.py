@@ -1,7 +1,6 @@
 """Find what is left of a job, share it between the processes, and store it chunk by chunk."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import jax
 
@@ -11,10 +10,8 @@ from jaxmix.studies.archive import Archive
 from jaxmix.studies.ledger import Ledger
 from jaxmix.studies.records import Records
 
-Kept = TypeVar("Kept", bound=Archive)
 
-
-def complete(
+def complete[Kept: Archive](
     ledger: Ledger,
     compute: Callable[[int, range], Records],
     sizes: Sequence[int],

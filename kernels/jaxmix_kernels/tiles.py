@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, Int
 
 from jaxmix_kernels.interface import Points
-
-Total = TypeVar("Total")
 
 POINTS_AXIS = "jaxmix_points"
 """Under a mesh with this axis, a tiled pass gives each device a run of the points."""
@@ -25,7 +23,7 @@ def can_shard(size: int, devices: int) -> bool:
     return size >= devices * _SHORTEST_SHARD and size % (128 * devices) == 0
 
 
-def over_tiles(
+def over_tiles[Total](
     sums_of: Callable[[Points], Total],
     points: Points,
     tile: int | None,
@@ -53,7 +51,7 @@ def along_points(leaf: Any) -> PartitionSpec:
     return PartitionSpec(*[None] * (leaf.ndim - 1), POINTS_AXIS)
 
 
-def _on_one_device(
+def _on_one_device[Total](
     sums_of: Callable[[Points], Total],
     points: Points,
     tile: int | None,

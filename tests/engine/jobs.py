@@ -23,6 +23,9 @@ PAIR, (U, Z) = COLUMNS[:, 0], rng.normal(size=(2, 200))
 HEAVY = rng.standard_t(3, (200, 2)) + 12 * LABELS[:, None]
 BOUNDS = jm.Bounds(scale=(0.1, 1.05), loc=(-9, 9), min_weight=0.1)
 
+FULL = {"family": jm.Gaussian()}
+"""The default of `jm.core`, where `jm.select` would compare structures."""
+
 JOBS = {
     "gaussian": ({"x": PAIR}, {}),
     "laplace": ({"x": HEAVY[:, 0]}, {"family": jm.Laplace()}),

@@ -38,9 +38,9 @@ def check_batch():
     """With as many data sets as devices, it is they that are shared out."""
     datasets = X[:60_000, 0].reshape(60, -1)
     with jax.default_device(jax.devices()[0]):
-        expected = jm.select_many(datasets, max_k=3).log_likelihoods
+        expected = jm.select_many(datasets, family=jm.Gaussian(), max_k=3).log_likelihoods
     Backend.of = lambda device: Backend(device, False, True)
-    found = jm.select_many(datasets, max_k=3).log_likelihoods
+    found = jm.select_many(datasets, family=jm.Gaussian(), max_k=3).log_likelihoods
     placement, *_ = list(devices._programs)[-1]
     assert (len(placement.devices), placement.splits_rows) == (4, False)
     np.testing.assert_allclose(found[:, :2], expected[:, :2], rtol=0, atol=1e-3)

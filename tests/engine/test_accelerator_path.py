@@ -34,6 +34,7 @@ def study(truth, replicates=16, **options):
     return jm.study(truth, 300, replicates, max_k=2, seed=3, progress=False, **options)
 
 
+@pytest.mark.slow
 def test_a_chunk_of_a_study_is_one_upload_and_one_download_of_its_records(pretend, monkeypatch):
     pretend()
     study(TRUTH)

@@ -26,6 +26,7 @@ def groups():
         yield pytest.param(name, column, model, rows, id=f"{name}-{column}-{model}", marks=marks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "column", "model", "rows"), list(groups()))
 def test_reaches_mclust(name, column, model, rows):
     frame = jm.data.load(name).select_dtypes("number")
@@ -35,6 +36,7 @@ def test_reaches_mclust(name, column, model, rows):
     assert [result.fits[k].n_parameters for k in (1, 2, 3)] == rows.n_parameters.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tonedata", "NOdata"])
 def test_reaches_mixtools_and_flexmix(name):
     rows, frame = FITS[FITS.dataset == name], jm.data.load(name)
@@ -45,6 +47,7 @@ def test_reaches_mixtools_and_flexmix(name):
         assert result.fits[row.k].n_parameters == row.n_parameters
 
 
+@pytest.mark.slow
 def test_nodata_has_no_spike():
     """mixtools' best at k = 3 has four points and 0.0006 of the data's scale."""
     frame = jm.data.load("NOdata")
@@ -61,6 +64,7 @@ def test_a_small_distant_cluster_is_no_spike():
     assert jm.select(x).fits[3].log_likelihood == pytest.approx(np.log(density).sum(), abs=0.01)
 
 
+@pytest.mark.slow
 def test_old_faithful():
     frame = jm.data.load("faithful")
     waiting = jm.select(frame.waiting)

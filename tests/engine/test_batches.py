@@ -44,6 +44,7 @@ def test_keys_are_kept_and_criteria_need_no_refit():
     assert many["c"].choose(harsh).k == 1
 
 
+@pytest.mark.slow
 def test_a_groupby_is_a_batch():
     groups = jm.data.load("iris").assign(count=2).groupby("label")
     many = jm.select_many(groups["Petal.Length"], sample_weight=groups["count"])
@@ -61,12 +62,14 @@ def test_fit_many_and_the_top_of_the_range():
     assert "raise max_k" in repr(result)
 
 
+@pytest.mark.slow
 def test_running_out_of_steps_is_a_status():
     x = RNG.normal(size=1000) + RNG.choice([0, 1.5], 1000)
     fit = jm.fit(x, 2, estimator=jm.EM(tol=1e-9, max_iter=2))
     assert (fit.status, fit.n_iter) == ("max_iter", 2)
 
 
+@pytest.mark.slow
 def test_a_similar_data_set_compiles_nothing():
     jm.select(DATA[1])
     events = []
@@ -88,6 +91,7 @@ def test_long_work_shows_progress(monkeypatch, capsys):
         assert ("data sets" in capsys.readouterr().err) == progress
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "family"),
     [
@@ -116,9 +120,9 @@ def test_float32_only_devices(pretend, name, family):
 @pytest.mark.parametrize("p", [1, 2])
 def test_the_accelerator_schedule_finds_the_same_fits(pretend, p):
     datasets = [np.c_[x, RNG.normal(size=len(x))][:, :p] for x in DATA]
-    in_turn = jm.select_many(datasets, max_k=3)
+    in_turn = jm.select_many(datasets, family=jm.Gaussian(), max_k=3)
     pretend()
-    at_once = jm.select_many(datasets, max_k=3)
+    at_once = jm.select_many(datasets, family=jm.Gaussian(), max_k=3)
     assert at_once.k.tolist() == [1, 2, 3]
     np.testing.assert_allclose(at_once.scores.min(1), in_turn.scores.min(1), atol=0.01)
 
@@ -130,12 +134,13 @@ def test_long_data(pretend, n, p, float64):
     pretend(in_turn=True, has_float64=float64)
     x = RNG.normal(size=(n, p)) + 5 * RNG.integers(2, size=(n, 1))
     x[:40] -= 30
-    best = jm.select(x, max_k=5).best
+    best = jm.select(x, family=jm.Gaussian(), max_k=5).best
     assert best.k == 3
     tolerance = 0.01 if float64 else 1e-5 * n
     assert best.mixture.log_prob(x).sum() == pytest.approx(best.log_likelihood, abs=tolerance)
 
 
+@pytest.mark.slow
 def test_only_the_latest_searches_stay_compiled(monkeypatch):
     """With no limit, a long-lived process runs out of memory mappings, and crashes."""
     jm.select(DATA[1]), jm.select(DATA[1], max_k=2)

@@ -61,6 +61,7 @@ def test_em_step_is_the_textbook_one(family):
     np.testing.assert_allclose(stepped.scale[0], scale, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_maximise_under_jit_and_vmap_reaches_scikit_learns_maximum():
     from sklearn.mixture import GaussianMixture
 
@@ -107,6 +108,7 @@ def test_missing_cells_count_alike_with_and_without_jit():
     np.testing.assert_allclose(traced, eager, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_zero_weight_has_the_ratio_of_densities_as_its_gradient():
     parameters = START | {"weights": np.array([0.0, 1.0])}
     gradient = jax.grad(jm.core.log_likelihood)(jm.Mixture(jm.Gaussian(), **parameters), X[0])
@@ -115,6 +117,7 @@ def test_a_zero_weight_has_the_ratio_of_densities_as_its_gradient():
     assert (gradient.loc[0], gradient.scale[0]) == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_stack_of_mixtures_works_under_vmap():
     each = [jm.Mixture(jm.StudentT(5), **START | {"loc": START["loc"] + i}) for i in range(3)]
     stack, x = jax.tree.map(lambda *leaves: jnp.stack(leaves), *each), X[0]

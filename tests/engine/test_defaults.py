@@ -21,6 +21,7 @@ def noise(family=FAMILIES["Gaussian"]):
     return noise_of(family, np.random.default_rng(SEED))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", families())
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_right_order(case, family):
@@ -44,6 +45,7 @@ def test_units_only_shift_the_likelihood(family, stretch, shift):
     assert moved.best.log_likelihood == pytest.approx(expected, abs=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("far", [1e5, 1e11])
 def test_distant_clusters_keep_their_scales(far):
     x = clusters(noise(), (40, 0, 1), (30, 10, 1), (30, far, 1))
@@ -51,13 +53,15 @@ def test_distant_clusters_keep_their_scales(far):
     np.testing.assert_allclose(jm.select(x).best.mixture.scale, [p.std() for p in parts], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_distant_clusters_in_two_columns():
     x = noise()(150, 2) + np.repeat([[0, 0], [10, 0], [1e5, 1e5]], 50, axis=0)
-    best = jm.select(x).best
+    best = jm.select(x, family=jm.Gaussian()).best
     expected = [np.cov(part.T, bias=True) for part in np.split(x, 3)]
     np.testing.assert_allclose(best.mixture.covariance, expected, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_overlapping_components_converge(seed):
     rng = np.random.default_rng(seed)
@@ -83,6 +87,7 @@ def test_ties_are_an_atom(family):
     assert "Atom at 6" in repr(result)
 
 
+@pytest.mark.slow
 def test_atoms_inside_the_data_and_in_two_columns():
     z = noise()
     assert [a.value for a in jm.select(np.r_[z(300), [0.0] * 40, [1.0] * 9]).atoms] == [0, 1]
@@ -100,6 +105,7 @@ def test_gross_outliers_are_set_aside(family, outliers):
     assert "outliers" in repr(result)
 
 
+@pytest.mark.slow
 def test_an_outlier_across_the_grain_of_two_columns():
     x = (noise()(200, 2) + np.repeat([[0, 0], [8, 0]], 100, axis=0)) @ [[1, 1], [0, 0.01]]
     result = jm.select(np.r_[x, [[2, 6]]])
@@ -111,6 +117,7 @@ def test_heavy_tails_are_not_outliers():
     assert sum(bool(result.outliers) for result in many) <= 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("x", "most"), [([0, 1] * 50, 1), ([1.0, 2.5, 2.7, 9.1, 4.0], 2)])
 def test_orders_without_enough_rows_are_infeasible(x, most):
     result = jm.select(x)
@@ -122,6 +129,7 @@ def test_orders_without_enough_rows_are_infeasible(x, most):
         jm.fit(x, most + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("far", [1e3, 1e30])
 def test_a_stranded_init_leaves_no_empty_component(far):
     init = jm.Mixture(jm.Gaussian(), [0.5, 0.5], [4, far], [1, 1])

@@ -43,9 +43,9 @@ def placements(monkeypatch):
 @pytest.mark.parametrize("name", HARD)
 def test_float32_chooses_as_float64_does(pretend, name):
     x = HARD[name](np.random.default_rng(1))
-    exact = jm.select(x, max_k=4, progress=False)
+    exact = jm.select(x, family=jm.Gaussian(), max_k=4, progress=False)
     pretend(has_float64=False)
-    rough = jm.select(x, max_k=4, progress=False)
+    rough = jm.select(x, family=jm.Gaussian(), max_k=4, progress=False)
     k = exact.k
     assert rough.k == k
     np.testing.assert_allclose(rough.log_likelihoods[:k], exact.log_likelihoods[:k], 0, 0.1)
@@ -55,10 +55,10 @@ def test_float32_chooses_as_float64_does(pretend, name):
 def test_so_it_does_on_ordinary_data_and_seldom_needs_the_host(pretend, placements):
     cases = [case for case in CASES if not case.multivariate and "rounded" not in case.name]
     datasets = [x for case in cases for x in case.datasets(jm.Gaussian(), 4, seed=1)]
-    exact = jm.select_many(datasets, max_k=4)
+    exact = jm.select_many(datasets, family=jm.Gaussian(), max_k=4)
     placements.clear()
     pretend(in_turn=True, has_float64=False)
-    rough = jm.select_many(datasets, max_k=4)
+    rough = jm.select_many(datasets, family=jm.Gaussian(), max_k=4)
     np.testing.assert_array_equal(rough.k, exact.k)
     np.testing.assert_allclose(rough.scores.min(1), exact.scores.min(1), 0, 0.2)
     # Those with clusters at 0, 10 and 100,000.
@@ -68,10 +68,10 @@ def test_so_it_does_on_ordinary_data_and_seldom_needs_the_host(pretend, placemen
 @pytest.mark.slow
 def test_nearly_collinear_columns_are_whitened_and_so_need_no_second_search(pretend, placements):
     x = np.c_[CELSIUS, 1.8 * CELSIUS + 32 + RNG.normal(0, 1e-3, 1000)]
-    exact = jm.select(x, max_k=4).best
+    exact = jm.select(x, family=jm.Gaussian(), max_k=4).best
     placements.clear()
     pretend(has_float64=False)
-    rough = jm.select(x, max_k=4).best
+    rough = jm.select(x, family=jm.Gaussian(), max_k=4).best
     assert (rough.k, len(placements)) == (2, 1)
     assert rough.log_likelihood == pytest.approx(exact.log_likelihood, abs=1e-3)
     assert rough.log_likelihood == pytest.approx(rough.mixture.log_prob(x).sum(), abs=1e-4)
@@ -141,7 +141,9 @@ def test_a_failed_compilation_is_tried_again(monkeypatch):
 def test_cutting_one_data_set_changes_only_the_rounding(pretend, placements, in_turn):
     pretend(in_turn)
     x = np.tile(COLUMNS, (15, 2)) + RNG.normal(size=(3000, 12))
-    roomy, tight = (jm.select(x, max_k=3, memory=memory) for memory in (None, 1))
+    roomy, tight = (
+        jm.select(x, family=jm.Gaussian(), max_k=3, memory=memory) for memory in (None, 1)
+    )
     assert placements[-1][0].backend.room < placements[0][0].backend.room
     np.testing.assert_allclose(tight.log_likelihoods[:2], roomy.log_likelihoods[:2], 0, 1e-3)
 
@@ -149,7 +151,7 @@ def test_cutting_one_data_set_changes_only_the_rounding(pretend, placements, in_
 @pytest.mark.slow
 def test_infeasible_orders_of_wide_data_are_left_out(placements):
     x = RNG.normal(size=(150, 48))
-    result = jm.select(x, max_k=30)
+    result = jm.select(x, family=jm.Gaussian(), max_k=30)
     assert [search.max_k for search, _ in placements] == [3]
     assert [result.fits[k].status for k in (1, 4, 30)] == ["converged", "infeasible", "infeasible"]
     expected = -75 * (np.linalg.slogdet(2 * np.pi * np.cov(x.T, bias=True))[1] + 48)
@@ -159,7 +161,10 @@ def test_infeasible_orders_of_wide_data_are_left_out(placements):
 @pytest.mark.slow
 def test_many_starts_take_turns_and_find_no_less():
     x = jm.data.load("galaxies")
-    few, many = (jm.select(x, max_k=5, starts=starts, prune=False) for starts in (8, 100))
+    few, many = (
+        jm.select(x, family=jm.Gaussian(), max_k=5, starts=starts, prune=False)
+        for starts in (8, 100)
+    )
     assert (many.log_likelihoods >= few.log_likelihoods - 1e-3).all()
 
 

@@ -10,6 +10,7 @@ import jaxmix as jm
 slow = pytest.mark.slow
 
 
+@slow
 @pytest.mark.parametrize(
     ("name", "k", "options"),
     [
@@ -61,6 +62,7 @@ class Poisson(jm.CustomFamily):
         return x * jnp.log(rate) - rate - jax.scipy.special.gammaln(x + 1)
 
 
+@slow
 def test_a_triangular_mixture():
     truth = jm.Mixture(Triangular(), [0.6, 0.4], mode=[1, 7], left=[1, 4], right=[3, 1])
     x = truth.sample(1000, seed=0)

@@ -18,10 +18,10 @@ def no_compiling(monkeypatch):
 @pytest.mark.parametrize(
     ("x", "options", "message"),
     [
-        (pd.DataFrame({"a": A, "flat": 3}), {}, "'flat' is constant"),
+        (pd.DataFrame({"flat": [3] * 50, "too": 4}), {}, "'flat' is constant"),
         (
             pd.DataFrame({"a": A, "b": B, "c": C, "d": A - 2 * C}),
-            {},
+            {"truncation": (-99, None)},
             "'d' is collinear with column 'a' and column 'c'",
         ),
         (pd.DataFrame({"a": A, "who": "Ann"}), {}, "'Ann' in column 'who', row 0"),
@@ -81,6 +81,7 @@ def test_containers_give_one_result():
         assert result.n_dropped == len(x) - 50
 
 
+@pytest.mark.slow
 def test_the_callers_array_is_left_alone():
     x = np.c_[A, B]
     jm.select(x), jm.select(x[:, 0])

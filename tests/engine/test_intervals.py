@@ -104,6 +104,7 @@ def test_a_far_tail_does_not_underflow():
     np.testing.assert_allclose(found, special.log_ndtr([-100, -1e3]), rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_a_box_has_scipys_probability():
     rng, inf, nan = np.random.default_rng(0), np.inf, np.nan
     root = rng.normal(size=(4, 6))

@@ -38,6 +38,7 @@ def solved(matrices):
     )
 
 
+@slow
 @pytest.mark.parametrize(
     ("function", "expected"),
     [

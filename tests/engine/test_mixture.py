@@ -50,6 +50,7 @@ def test_draws_follow_the_distribution(pair):
     np.testing.assert_array_equal(draws, mixture.sample(20_000, seed=jax.random.key(1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("df", [None, 6])
 def test_multivariate_density_missing_cells_and_draws(df):
     family = jm.StudentT(df) if df else jm.Gaussian()
@@ -110,6 +111,7 @@ def test_methods_are_pure():
     np.testing.assert_allclose(draws[1], mixture.sample(5, seed=keys[1]), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_columns_are_matched_by_name():
     frame = jm.data.load("faithful")
     mixture = jm.select(frame).best.mixture

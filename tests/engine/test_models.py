@@ -20,6 +20,7 @@ def two_lines(rng, n=300):
     return np.where(second, 3 - x, 2 * x) + 0.4 * rng.normal(size=n), x, z
 
 
+@pytest.mark.slow
 def test_bounds_give_the_constrained_maximum():
     fit = jm.fit(WAITING, 2, bounds=jm.Bounds(scale=(6.5, 9), loc=(56, 90), min_weight=0.4))
     expected = maximum(
@@ -34,6 +35,7 @@ def test_bounds_give_the_constrained_maximum():
     assert (fixed.n_parameters, fixed.mixture.scale) == (3, pytest.approx([5, 5]))
 
 
+@pytest.mark.slow
 def test_a_lower_scale_bound_replaces_the_guard():
     x = np.r_[np.random.default_rng(0).normal(size=200), [6.0] * 15]
     fit = jm.fit(x, 2, bounds=jm.Bounds(scale=(0.01, 9), loc=(-9, 9), min_weight=0.01))
@@ -61,6 +63,7 @@ def test_one_component_matches_scipys_fits():
     assert t.log_likelihood == pytest.approx(stats.t.logpdf(x, *stats.t.fit(x)).sum(), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_laplace_locations_are_weighted_medians():
     rng = np.random.default_rng(1)
     x = rng.laplace(size=1200) + rng.choice([0, 4], 1200)
@@ -92,6 +95,7 @@ def test_missing_cells_are_integrated_out(df):
     assert result.best.log_likelihood == pytest.approx(expected, abs=2e-3)
 
 
+@pytest.mark.slow
 def test_experts_reach_the_maximum():
     y, x, z = two_lines(np.random.default_rng(3))
 
@@ -109,6 +113,7 @@ def test_experts_reach_the_maximum():
     assert "coef[dose]" in repr(fit)
 
 
+@pytest.mark.slow
 def test_separable_concomitants_stay_finite():
     x, z, noise = np.random.default_rng(4).normal(size=(3, 200))
     fit = jm.fit(x + 9 * (z > 0) + noise, 2, covariates=x, concomitants=z)
@@ -116,6 +121,7 @@ def test_separable_concomitants_stay_finite():
     assert 10 < fit.mixture.gate[1, 1] < 1000
 
 
+@pytest.mark.slow
 def test_regression_atoms_and_one_line():
     x, noise = np.random.default_rng(5).normal(size=(2, 100, 200))
     y = 1 + 2 * x + noise
@@ -148,6 +154,7 @@ def test_robust_regressions(family, law):
     assert result.best.log_likelihood == pytest.approx(expected, abs=0.02)
 
 
+@pytest.mark.slow
 def test_families_are_chosen_with_orders():
     x = np.random.default_rng(7).laplace(size=1000)
     result = jm.select(x, family=[jm.Gaussian(), jm.Laplace()])

@@ -1,5 +1,7 @@
 """What holds for any data, checked on seeded random mixtures."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -20,18 +22,23 @@ def random_data(seed, p):
 each_case = pytest.mark.parametrize(("seed", "p"), [(s, p) for p in (1, 2) for s in range(6)])
 
 
+@pytest.mark.slow
 @each_case
 def test_row_order_and_units_do_not_matter(seed, p):
     x, rng = random_data(seed, p)
-    base, stretch = jm.select(x), 10 ** rng.uniform(-6, 6, p) * rng.choice([-1, 1], p)
-    shuffled = jm.select(rng.permutation(x))
+    select = functools.partial(
+        jm.select, family=jm.Gaussian()
+    )  # Other structures depend on the units.
+    base, stretch = select(x), 10 ** rng.uniform(-6, 6, p) * rng.choice([-1, 1], p)
+    shuffled = select(rng.permutation(x))
     np.testing.assert_array_equal(shuffled.log_likelihoods, base.log_likelihoods)
-    moved = jm.select((x + 1000) * stretch)
+    moved = select((x + 1000) * stretch)
     assert moved.k == base.k
     shift = len(x) * np.log(abs(stretch)).sum()
     assert moved.best.log_likelihood + shift == pytest.approx(base.best.log_likelihood, abs=0.005)
 
 
+@pytest.mark.slow
 @each_case
 def test_likelihoods_rise_with_k_and_are_the_mixtures_own(seed, p):
     x, _ = random_data(seed, p)
@@ -44,6 +51,7 @@ def test_likelihoods_rise_with_k_and_are_the_mixtures_own(seed, p):
     assert result.fits[3].entropy == pytest.approx(-np.log(posterior**posterior).sum(), abs=1e-6)
 
 
+@pytest.mark.slow
 @each_case
 def test_weights_equal_repeats(seed, p):
     x, rng = random_data(seed, p)
@@ -53,6 +61,7 @@ def test_weights_equal_repeats(seed, p):
     assert weighted.best.n == counts.sum()
 
 
+@pytest.mark.slow
 def test_a_histogram_can_be_fitted():
     rng = np.random.default_rng(0)
     counts, edges = np.histogram(rng.normal(size=10**6) + rng.choice([0, 4], 10**6), 60)
@@ -73,7 +82,7 @@ def test_no_nan_without_a_status(p):
     ]
     datasets = [draw((n, p)) for draw in draws for n in (0, 1, 2, 3, 5, 9, 20, 60)]
     for result in jm.select_many(datasets):
-        for fit in result.fits.values():
+        for fit in (fit for fits in result.candidates.values() for fit in fits.values()):
             if fit.mixture is None:
                 assert fit.status in ("infeasible", "invalid")
                 assert fit.reason

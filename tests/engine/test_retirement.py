@@ -13,7 +13,7 @@ from jaxmix.host import devices
 from jaxmix.search import retirement
 from jaxmix.search.retirement import for_running
 from jaxmix.search.settings import BLOCKS
-from tests.engine.jobs import JOBS, PAIR, SLOW_JOBS
+from tests.engine.jobs import FULL, JOBS, PAIR, SLOW_JOBS
 
 SETS, FITS, K = 7, 5, 9
 RNG = np.random.default_rng(0)
@@ -45,11 +45,11 @@ def test_each_running_fit_has_its_own_result(running, pass_bytes):
 @pytest.mark.sweep(4)
 def test_every_model_has_the_same_fits_in_blocks(pretend, monkeypatch, model):
     tables, options = MODELS[model]
-    expected = jm.select(**tables, **options, max_k=3)
+    expected = jm.select(**tables, **FULL | options, max_k=3)
     pretend()
     monkeypatch.setattr(retirement, "BLOCKS", dataclasses.replace(BLOCKS, least_bytes=0))
     monkeypatch.setattr(devices, "_programs", collections.OrderedDict())
-    found = jm.select(**tables, **options, max_k=3)
+    found = jm.select(**tables, **FULL | options, max_k=3)
     assert found.k == expected.k
     np.testing.assert_allclose(found.log_likelihoods[:2], expected.log_likelihoods[:2], 0, 0.01)
 

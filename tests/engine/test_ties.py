@@ -44,7 +44,7 @@ def test_the_default_answer_is_right(case):
 @slow
 @pytest.mark.xfail(strict=True, reason="Averaging over the cells leaves them at about 0.62.")
 def test_the_ratings_scales_are_under_0_62(rng):
-    fits = jm.select_many([ties.ratings(rng) for _ in range(30)])
+    fits = jm.select_many([ties.ratings(rng) for _ in range(30)], family=jm.Gaussian())
     variances = [np.diagonal(each.fits[2].mixture.covariance, axis1=1, axis2=2) for each in fits]
     assert (np.max(variances, (1, 2)) < 0.62**2).mean() >= 0.9
 

@@ -14,7 +14,7 @@ from scipy import optimize, stats
 
 import jaxmix as jm
 from jaxmix.compat import enable_x64
-from tests.engine.jobs import JOBS, PAIR, SLOW_JOBS, TRUTH
+from tests.engine.jobs import FULL, JOBS, PAIR, SLOW_JOBS, TRUTH
 
 KEY = jax.random.key(0)
 
@@ -47,7 +47,7 @@ def test_it_lowers_with_no_callback(platform, pretend):
 @pytest.mark.sweep(2)
 def test_every_model_under_scan_and_vmap_reaches_the_host_apis_fit(job):
     tables, options = (JOBS | SLOW_JOBS)[job]
-    expected = jm.select(**tables, **options, max_k=2)
+    expected = jm.select(**tables, **FULL | options, max_k=2)
 
     def select(_, tables):
         return None, jax.vmap(lambda each: jm.core.select(**each, **options, key=KEY, max_k=2))(
@@ -81,6 +81,7 @@ def select():
     return jax.jit(run)
 
 
+@pytest.mark.slow
 def test_the_result_is_a_pytree_of_padded_mixtures(select):
     found = select(PAIR, np.ones(200))
     assert (found.k, found.mixtures.loc.shape, found.needs_precision) == (2, (3, 3), False)
@@ -169,6 +170,7 @@ def scipy_maximum(x):
     return optimize.root(lambda v: [loss(v + h) - loss(v - h) for h in 1e-5 * np.eye(5)], start).x
 
 
+@pytest.mark.slow
 def test_shifting_the_data_shifts_the_means_alone():
     x = jnp.asarray(OVERLAPPING)
     _, moved = jax.jvp(lambda x: jm.core.maximise(START, x)[:2], (x,), (jnp.ones_like(x),))

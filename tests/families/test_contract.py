@@ -27,6 +27,7 @@ def with_holes(x):
     return x
 
 
+@pytest.mark.slow
 @every_family
 def test_densities_and_draws_are_scipys_and_survive_saving(case, tmp_path):
     mixture, (x, given) = case.mixture, drawn(case, 3000)

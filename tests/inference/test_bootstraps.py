@@ -32,6 +32,7 @@ def tested(selection):
     return selection.lrt(39)
 
 
+@pytest.mark.slow
 def test_the_test_stops_at_the_first_order_that_stands(selection, tested):
     assert (tested.k, tested.orders.tolist(), tested.at_max_k) == (2, [1, 2], False)
     assert tested.p_values[0] == 1 / 40 and tested.p_values[1] > 0.05
@@ -54,11 +55,13 @@ def test_p_values_count_ties_and_leave_out_failures():
     assert "1 failed" in repr(test) and "raise max_k" in repr(test)
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_replicates(selection, tested):
     np.testing.assert_array_equal(selection.lrt(39).null_statistics, tested.null_statistics)
     assert not np.array_equal(selection.lrt(39, seed=1).null_statistics, tested.null_statistics)
 
 
+@pytest.mark.slow
 def test_data_and_replicates_are_searched_alike(selection, monkeypatch):
     """A replicate that is the data itself must get the data's statistic, whatever its init."""
     copies = Recipe(Form((1, 0, 0)), 400, None, None, lambda span: as_datasets([PAIR] * len(span)))
@@ -84,6 +87,7 @@ def test_orders_use_the_selections_criterion(selection):
     assert selection.choose(jm.AIC(a=1e3)).bootstrap(10).counts.tolist() == [10, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["nonparametric", "parametric"])
 def test_standard_errors_of_clusters_that_do_not_overlap(selection, method):
     """Then each component is a plain sample, and the weight is a binomial share."""
@@ -100,6 +104,7 @@ def test_standard_errors_of_clusters_that_do_not_overlap(selection, method):
     assert boot.to_frame().parameter.tolist() == ["weight", "loc", "scale"] * 2
 
 
+@pytest.mark.slow
 def test_equal_means_do_not_switch_labels():
     x = np.random.default_rng(1).normal(size=600) * np.repeat([1, 8], 300)
     fit = jm.fit(x, 2)
@@ -108,12 +113,14 @@ def test_equal_means_do_not_switch_labels():
     assert (samples["scale"].argmax(1) == wide).all()
 
 
+@pytest.mark.slow
 def test_rows_that_were_set_aside_stay_aside():
     fit = jm.fit(np.r_[PAIR, np.full(40, 9.0), np.nan, 1e6], 2)
     assert (len(fit.atoms), fit.outliers, fit.n_dropped) == (1, (441,), 1)
     np.testing.assert_array_equal(observed(fit).x[:, 0], np.sort(PAIR))
 
 
+@pytest.mark.slow
 def test_weights_are_counts():
     values, counts = np.unique(PAIR.round(), return_counts=True)
     rows, tallied = jm.fit(PAIR.round(), 2), jm.fit(values, 2, sample_weight=100 * counts)
@@ -121,6 +128,7 @@ def test_weights_are_counts():
     np.testing.assert_allclose(errors[0], 10 * errors[1], rtol=0.2)
 
 
+@pytest.mark.slow
 def test_failed_replicates_are_counted_and_shown():
     # Two components need four distinct rows, which a resample of six often lacks.
     boot = jm.fit([0, 1, 2, 10, 11, 13], 2).bootstrap(60)
@@ -194,7 +202,7 @@ MODELS = {
 @pytest.mark.slow
 @pytest.mark.parametrize(("x", "options", "labels"), MODELS.values(), ids=MODELS)
 def test_every_kind_of_model(x, options, labels):
-    selection = jm.select(x, max_k=2, **options)
+    selection = jm.select(x, max_k=2, **{"family": jm.Gaussian()} | options)
     test = selection.lrt(19)
     assert (test.k, test.failed) == (2, 0)
     assert np.median(test.null_statistics) < 15

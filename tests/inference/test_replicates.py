@@ -86,6 +86,7 @@ def test_rounding_the_draws_does_not_widen_them(rng, averaged):
     np.testing.assert_allclose(np.cov(draws.T), expected, atol=0.02)
 
 
+@pytest.mark.slow
 def test_missing_cells_stay_missing(rng):
     x = np.where(np.eye(30, 2, dtype=bool), np.nan, rng.normal(size=(30, 2)))
     mixture = jm.Mixture(jm.Gaussian(), [1.0], loc=[[0, 0]], scale=1.0)
@@ -102,6 +103,7 @@ def test_draws_are_censored_at_the_datas_limit(rng):
     assert stats.binomtest(int((high == np.inf).sum()), 20 * 500, stats.norm.sf(1)).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_responses_are_drawn_for_their_own_covariates(rng):
     u, z = rng.normal(size=(2, 40, 1))
     weight = np.tile([1, 2], 20)

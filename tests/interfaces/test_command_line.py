@@ -50,10 +50,11 @@ def test_orders_that_cannot_be_chosen_are_pruned_unless_asked(cli):
 
 def test_json(cli):
     result = json.loads(cli("select faithful --max-k 3 --criterion BIC --json").out)
-    assert (result["k"], result["columns"]) == (2, ["eruptions", "waiting"])
-    assert result["log_likelihood"] == pytest.approx(-1130.264, abs=0.01)
+    assert (result["k"], result["columns"]) == (3, ["eruptions", "waiting"])
+    assert result["family"] == "Gaussian(tied=True)"
+    assert result["log_likelihood"] == pytest.approx(-1126.32, abs=0.01)
     assert result["orders"][1]["score"] == pytest.approx(2 * 1130.264 + 11 * np.log(272), abs=0.02)
-    assert np.shape(result["parameters"]["scale_matrix"]) == (2, 2, 2)
+    assert np.shape(result["parameters"]["scale_matrix"]) == (3, 2, 2)
 
 
 def test_a_file_comes_before_the_bundled_data_of_its_name(cli, faithful):
@@ -68,6 +69,7 @@ def test_weights_equal_repeated_rows(cli, faithful):
     assert result["log_likelihood"] == pytest.approx(-1034.002, abs=0.01)
 
 
+@pytest.mark.slow
 def test_several_covariances(cli):
     result = json.loads(cli(f"{WAITING} --covariance all --json").out)
     assert (result["family"], result["k"], len(result["orders"])) == ("Gaussian(tied=True)", 2, 6)
@@ -156,6 +158,7 @@ def test_groups(cli, faithful):
     assert "--by" in cli("predict m.json groups.csv").err
 
 
+@pytest.mark.slow
 def test_regression(cli):
     result = json.loads(cli("select tonedata --response tuned --max-k 2 --json --save m.json").out)
     assert (result["response"], result["covariates"]) == (["tuned"], ["stretchratio"])

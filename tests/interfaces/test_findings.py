@@ -52,7 +52,7 @@ def test_the_likelihood_is_that_of_all_rows_but_the_outliers():
     """A row with a missing cell is on the atom that its other cell matches, as in the marginal."""
     x = np.random.default_rng(0).normal(3, 1, (200, 2))
     x = np.r_[x, np.zeros((40, 2)), [[0, np.nan], [2.5, np.nan], [1e5, 3]]]
-    fit = jm.select(x, max_k=2).best
+    fit = jm.select(x, family=jm.Gaussian(), max_k=2).best
     assert (fit.n, fit.outliers, fit.atoms[0].weight) == (242, (242,), pytest.approx(41 / 242))
     assert fit.log_likelihood == pytest.approx(fit.mixture.log_prob(x[:-1]).sum(), abs=1e-3)
 

@@ -55,7 +55,7 @@ def test_names_carry_through_and_columns_match_by_name(library, faithful):
     mixture = jm.select(frame, max_k=3).best.mixture
     assert mixture.names.response == ("eruptions", "waiting")
     new = library.DataFrame({"note": ["a", "b"], "waiting": [50, None], "eruptions": [2.0, 4.5]})
-    assert mixture.predict(new).tolist() == [0, 1]
+    assert mixture.predict(new).tolist() == [0, mixture.k - 1]
     with pytest.raises(jm.DataError, match="eruptions"):
         mixture.predict(new[["waiting"]])
 

@@ -111,7 +111,9 @@ def test_pairs_of_many_columns_with_missing_cells():
     x = np.random.default_rng(0).normal(size=(40, 7))
     x[3, 1] = np.nan
     figure = plots.overview(jm.Mixture(jm.Gaussian(), [1], [np.zeros(7)], [1]), x)
-    assert sum(ax.get_visible() for ax in figure.axes) == 15 + 1
+    assert (
+        sum(ax.get_visible() for ax in figure.axes) == 15 + 2
+    )  # With the legend and the Q–Q plot.
     assert "the first 5 of 7" in figure.subfigs[1].get_suptitle()
 
 

@@ -1,16 +1,18 @@
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import jaxmix as jm
-from jaxmix.sklearn import MixtureModel
+from jaxmix.sklearn import MixtureClassifier, MixtureModel
 
 slow = pytest.mark.slow
 
 
+@slow
 @pytest.mark.parametrize(
     "structure", ["full", *(pytest.param(s, marks=slow) for s in ("tied", "diag", "spherical"))]
 )
@@ -47,3 +49,19 @@ def test_a_bad_option_is_named(name, faithful):
 @slow
 def test_scikit_learns_estimator_checks():
     check_estimator(MixtureModel(), on_skip=None)
+
+
+@slow
+def test_the_classifier_nears_bayess_rule_where_no_line_can():
+    """Each class is two opposite corners of a square. A third column is constant in one class, and
+    a fourth in both.
+    """
+    rng = np.random.default_rng(0)
+    corners = rng.choice([-2.5, 2.5], (1600, 2))
+    y = np.where(corners.prod(1) > 0, "same", "other")
+    x = np.c_[rng.normal(corners), (y == "same") & (rng.random(1600) < 0.02), np.ones(1600)]
+    model = MixtureClassifier(max_components=3).fit(x[:800], y[:800])
+    assert model.features_.tolist() == [0, 1, 2]
+    wrong = stats.norm.sf(2.5)
+    assert model.score(x[800:], y[800:]) > 1 - 2 * wrong * (1 - wrong) - 0.02
+    np.testing.assert_allclose(model.predict_proba([[np.nan] * 4])[0], model.class_prior_)

@@ -10,7 +10,7 @@ import pytest
 
 import jaxmix as jm
 from jaxmix_kernels import choose_layout
-from tests.engine.jobs import JOBS, PAIR, SLOW_JOBS, U
+from tests.engine.jobs import FULL, JOBS, PAIR, SLOW_JOBS, U
 
 H100 = SimpleNamespace(
     platform="gpu",
@@ -65,6 +65,7 @@ def assert_single_precision_in_full(text):
     assert "callback" not in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "job",
     [
@@ -123,7 +124,7 @@ def test_the_search_finds_the_same_fits_through_the_kernels_terms(monkeypatch):
 def test_mosaic_selects_as_xla_does(job):
     tables, options = MOSAIC_JOBS[job]
     mosaic, xla = (
-        jm.select(**tables, **options, max_k=3, layout=name) for name in ("mosaic", "xla")
+        jm.select(**tables, **FULL | options, max_k=3, layout=name) for name in ("mosaic", "xla")
     )
     assert mosaic.k == xla.k
     assert mosaic.best.log_likelihood == pytest.approx(xla.best.log_likelihood, abs=0.01)

@@ -62,6 +62,7 @@ def scipy_maximum(objective, loc=(-1, 4), scale=(0.4, 2)):
 
 
 # The best of 20 starts of the R code of Lember, Kangro and Kuljus (GitHub rkangr/Pseudolikelihood).
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "column", "bandwidth", "theirs", "weights"),
     [
@@ -81,6 +82,7 @@ def test_reaches_the_authors_fits(name, column, bandwidth, theirs, weights):
     np.testing.assert_allclose(fit.mixture.weights, weights, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "objective", "has_l2_weights"),
     [
@@ -133,12 +135,14 @@ def test_narrow_and_distant_components_are_recovered(loc, scale):
     assert fit.log_likelihood == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_follows_the_units():
     fit, moved = (jm.fit(x, 2, estimator=PSEUDO) for x in (X, 1e9 + 1e3 * X))
     np.testing.assert_allclose(moved.mixture.scale, 1e3 * fit.mixture.scale, rtol=1e-5)
     assert moved.log_likelihood == pytest.approx(fit.log_likelihood - len(X) * np.log(1e3))
 
 
+@pytest.mark.slow
 def test_sample_weight_is_repetition():
     counts = np.arange(len(X)) % 3
     weighted = jm.fit(X, 2, estimator=PSEUDO, sample_weight=counts)
@@ -149,6 +153,7 @@ def test_sample_weight_is_repetition():
     assert weighted.log_likelihood == pytest.approx(expected, abs=1e-8)
 
 
+@pytest.mark.slow
 def test_a_result_does_not_depend_on_its_batch():
     datasets = [draw(40 + 90 * i, i, loc=(0, i % 4)) for i in range(8)]
     many = jm.fit_many([*datasets, [1.0, 1.0]], 2, estimator=PSEUDO)
@@ -157,6 +162,7 @@ def test_a_result_does_not_depend_on_its_batch():
     assert many.status[-1] == "invalid"
 
 
+@pytest.mark.slow
 def test_a_maximum_on_the_plateau_is_marked():
     x = np.append(stats.norm.ppf(np.arange(0.5, 50) / 50), 6.0)
     fit = jm.fit(x, 2, estimator=jm.PseudoLikelihood(0.5))
@@ -178,6 +184,7 @@ def test_a_start_on_the_plateau_is_restarted():
     assert fit.log_likelihood == pytest.approx(pseudo(*scipy_maximum(pseudo)), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_max_iter_is_reported():
     fit = jm.fit(draw(300, loc=(0, 1.5)), 2, estimator=jm.PseudoLikelihood(tol=1e-12, max_iter=2))
     assert (fit.status, fit.n_iter) == ("max_iter", 2)

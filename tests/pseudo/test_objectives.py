@@ -57,6 +57,7 @@ def test_bounded_where_the_likelihood_diverges(float64):
     np.testing.assert_allclose(pseudo[1:], plateau, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_gradient_with_an_unused_component(float64):
     point = np.array([[0.2, 2.7, 1.5], [1.1, 0.6, 0.7]])
     assert jm.l2_weights(X, *point, 0.1)[2] == 0
@@ -66,6 +67,7 @@ def test_gradient_with_an_unused_component(float64):
     np.testing.assert_allclose(gradient.ravel(), np.array(rises) / 2e-6, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_sample_weight_is_repetition(float64):
     counts = np.arange(len(X)) % 4
     repeated = np.repeat(X, counts)

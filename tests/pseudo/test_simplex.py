@@ -62,6 +62,7 @@ def padded(problems):
 KINDS = ["plain", "crowded", "coinciding", "scales apart", "low rank"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("hundreds", [1, pytest.param(20, marks=pytest.mark.slow)])
 def test_objective_matches_an_independent_solver(kind, hundreds):

@@ -144,6 +144,7 @@ def test_version_3_opens_whole_with_its_tests(tmp_path, fitted, monkeypatch):
     assert (on_disk.n_atoms.tolist(), fitted) == ([0] * 6 + [1] * 6, [])
 
 
+@pytest.mark.slow
 def test_a_new_folder_describes_a_cell_as_version_1_did(tmp_path):
     jm.study({"pair": PAIR}, 60, 1, max_k=2, seed=7, out=tmp_path)
     new, old = (json.loads((path / "design.json").read_text()) for path in (tmp_path, FIXTURE))

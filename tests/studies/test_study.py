@@ -120,6 +120,7 @@ def test_failed_replicates_are_counted_and_shown(run):
     assert "no fit" in [text.get_text() for text in result.plot().legends[0].texts]
 
 
+@pytest.mark.slow
 def test_one_normal_has_the_textbook_bias_and_error(run):
     result = run(jm.Mixture(jm.Gaussian(), [1], [5], [2]), 20, 600)
     bias = result.bias().set_index("parameter")

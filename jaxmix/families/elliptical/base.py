@@ -151,7 +151,9 @@ class Elliptical(DensityGenerator, Family):
             raise ValueError(f"Each end of Bounds' loc must be 1 number or {p}, one a column.")
         boxes.check(self, p, max(form.intervals, form.truncated))
         if form.has_noise and (self.has_cusp or form.needs_cdf):
-            raise DataError("noise= takes Gaussian or t components, and no intervals or truncation.")
+            raise DataError(
+                "noise= takes Gaussian or t components, and no intervals or truncation."
+            )
         family, guarded = self.in_columns(p), not bounds.replaces_guard
         if not family.structure.is_curved:
             is_round = family.covariance == "spherical" or bounds.limits_scale

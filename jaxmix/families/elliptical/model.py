@@ -49,7 +49,7 @@ from jaxmix_kernels import (
 _FIRST_DF = 10.0
 _WIDEST_PRODUCTS = 33
 _SCOUTS = ("EII", "VVI", "EEE", "VVV")
-"""The corners of the fourteen. Their M-steps have closed forms, and their partitions differ most."""
+"""The corners of the fourteen: their M-steps are cheap, and their partitions differ most."""
 
 
 @dataclasses.dataclass(frozen=True)

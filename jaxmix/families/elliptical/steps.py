@@ -67,7 +67,9 @@ class MStep:
         live = self.under.live
         if self.chosen:
             scatter += pseudo + linalg.from_diagonal(least * count[:, None] / 16)
-            return constraints.floored(self.chosen.roots(scatter, count, self.now.root, live), least)
+            return constraints.floored(
+                self.chosen.roots(scatter, count, self.now.root, live), least
+            )
         if self.family.tied:
             scatter, least = (
                 jnp.where(live, total.T, 0).sum(-1, keepdims=True).T / count.sum()

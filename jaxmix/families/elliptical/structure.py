@@ -33,9 +33,13 @@ class Structure(NamedTuple):
     def contains(self, other: "Structure") -> bool:
         return all("IEV".index(a) >= "IEV".index(b) for a, b in zip(self, other, strict=True))
 
-    def n_parameters(self, k: Any, p: int) -> Any:
+    def parts(self, k: Any, p: int) -> list[tuple[Any, int]]:
+        """How many volumes, shapes and orientations there are, and the free numbers in each."""
         copies, sizes = {"I": 0, "E": 1, "V": k}, (1, p - 1, p * (p - 1) // 2)
-        return sum(copies[part] * size for part, size in zip(self, sizes, strict=True))
+        return [(copies[part], size) for part, size in zip(self, sizes, strict=True)]
+
+    def n_parameters(self, k: Any, p: int) -> Any:
+        return sum(copies * size for copies, size in self.parts(k, p))
 
 
 STRUCTURES = {

@@ -1,40 +1,28 @@
-"""jaxmix as a scikit-learn estimator, with the names of `GaussianMixture`."""
+"""A density estimator with the names of `GaussianMixture`."""
 
 from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float, Int
-
-try:
-    from sklearn.base import BaseEstimator, DensityMixin
-    from sklearn.utils import Tags, check_random_state
-    from sklearn.utils.validation import check_is_fitted, validate_data
-except ImportError as error:
-    raise ImportError(
-        "jaxmix.sklearn needs scikit-learn 1.6 or newer: pip install --upgrade scikit-learn"
-    ) from error
+from sklearn.base import DensityMixin
+from sklearn.utils.validation import check_is_fitted
 
 from jaxmix.api import select
 from jaxmix.criteria import Criterion
-from jaxmix.families import Family, Gaussian, Laplace, StudentT
 from jaxmix.mixture import Mixture
+from jaxmix.mixture.evaluation import as_rows
 from jaxmix.search.estimators import EM
 from jaxmix.search.solution import Status
-
-_STRUCTURES: dict[str, dict[str, Any]] = {
-    "full": {},
-    "tied": {"tied": True},
-    "diag": {"covariance": "diagonal"},
-    "spherical": {"covariance": "spherical"},
-}
+from jaxmix.sklearn.options import Estimator
 
 
-class MixtureModel(DensityMixin, BaseEstimator):
+class MixtureModel(DensityMixin, Estimator):
     """A finite mixture that chooses its number of components, unless that is given.
 
     Args:
         n_components: None chooses among 1 to `max_components`.
-        covariance_type: "full", "tied", "diag" or "spherical".
+        covariance_type: "full", "tied", "diag", "spherical", one of mclust's codes, or "auto"
+            to choose among them all.
         family: "gaussian", "t" (with estimated degrees of freedom) or "laplace" (one feature).
         criterion: such as `jm.BIC()`; ν-BIC by default.
         tol: the log-likelihood, in total, that a fit may leave ungained.
@@ -46,7 +34,8 @@ class MixtureModel(DensityMixin, BaseEstimator):
     Attributes:
         n_components_: the number of components.
         weights_, means_, covariances_, precisions_, precisions_cholesky_: shaped as in
-            `GaussianMixture`. For t and Laplace components, the matrices are of scale.
+            `GaussianMixture`. For t and Laplace components, the matrices are of scale. A constant
+            or collinear column has no precision.
         converged_, n_iter_, lower_bound_: as in `GaussianMixture`.
         mixture_: the `jm.Mixture`.
         selection_: the `jm.Selection`, which has every order's fit and refers to the data.
@@ -78,11 +67,10 @@ class MixtureModel(DensityMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        family, k = self._family(), self.n_components
-        rows = self._checked(X, reset=True, ensure_min_samples=2)
+        rows, k = self._checked(X, reset=True, ensure_min_samples=2), self.n_components
         self.selection_ = select(
             X if hasattr(self, "feature_names_in_") else rows,
-            family=family,
+            family=self._families(rows.shape[1]),
             criterion=self.criterion,
             min_k=1 if k is None else k,
             max_k=self.max_components if k is None else k,
@@ -94,11 +82,12 @@ class MixtureModel(DensityMixin, BaseEstimator):
         best = self.selection_.best
         assert best.mixture is not None
         self.mixture_, self.n_components_ = best.mixture, best.k
-        self.weights_, self.means_ = best.mixture.weights, best.mixture.loc.reshape(best.k, -1)
-        matrices = _matrices(best.mixture)
-        root = np.linalg.inv(np.linalg.cholesky(matrices)).mT
+        self.weights_, self.means_ = best.mixture.weights, self._embedded(best.mixture.loc)
+        matrices, (p, names) = _matrices(best.mixture), (best.mixture.p, best.mixture.names)
+        directions, own = names.embedding(p)[1], np.eye(rows.shape[1])[names.spanning(p)]
+        root = own.T @ np.triu(np.linalg.inv(np.linalg.cholesky(matrices)).mT) @ own
         self.covariances_, self.precisions_, self.precisions_cholesky_ = map(
-            self._condensed, (matrices, root @ root.mT, np.triu(root))
+            self._condensed, (directions.T @ matrices @ directions, root @ root.mT, root)
         )
         self.converged_ = best.status != Status.MAX_ITER
         self.n_iter_, self.lower_bound_ = best.n_iter, best.log_likelihood / best.n
@@ -124,7 +113,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
     def sample(self, n_samples: int = 1) -> tuple[Float[np.ndarray, "n p"], Int[np.ndarray, " n"]]:
         """Draws, and their components."""
         draws, labels = self._fitted.sample(n_samples, seed=self._seed(), return_labels=True)
-        return draws.reshape(n_samples, self.n_features_in_), labels
+        return self._embedded(draws), labels
 
     def aic(self, X: Any) -> float:
         return -2 * self._log_likelihood(X)[0] + 2 * self.selection_.best.n_parameters
@@ -133,11 +122,6 @@ class MixtureModel(DensityMixin, BaseEstimator):
         """On the data that was fitted, this is the selection's score under `jm.BIC()`."""
         log_likelihood, n = self._log_likelihood(X)
         return -2 * log_likelihood + float(np.log(n)) * self.selection_.best.n_parameters
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
 
     @property
     def _fitted(self) -> Mixture:
@@ -151,42 +135,22 @@ class MixtureModel(DensityMixin, BaseEstimator):
         scores, best = self.score_samples(X), self.selection_.best
         assert best.source is not None
         given, fitted = (
-            rows[np.lexsort(rows.T)] for rows in (self._checked(X), best.source.dataset.x)
+            rows[np.lexsort(rows.T)]
+            for rows in (as_rows(self._fitted, self._checked(X)).x, best.source.dataset.x)
         )
         if np.array_equal(given, fitted, equal_nan=True):
             return float(best.log_likelihood), float(best.n)
         return float(np.nansum(scores)), float(np.count_nonzero(~np.isnan(scores)))
 
-    def _checked(self, X: Any, reset: bool = False, **limits: Any) -> Float[np.ndarray, "n p"]:
-        return validate_data(
-            self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan", **limits
-        )
-
-    def _family(self) -> Family:
-        if self.covariance_type not in _STRUCTURES:
-            raise ValueError(
-                f"covariance_type must be one of {list(_STRUCTURES)}, not {self.covariance_type!r}."
-            )
-        structure = _STRUCTURES[self.covariance_type]
-        match self.family:
-            case "gaussian":
-                return Gaussian(**structure)
-            case "t":
-                return StudentT(**structure)
-            case "laplace" if self.covariance_type != "tied":
-                return Laplace()
-        raise ValueError(
-            f"family must be 'gaussian', 't', or (not tied) 'laplace', not {self.family!r}."
-        )
-
-    def _seed(self) -> int:
-        if self.random_state is None or isinstance(self.random_state, int | np.integer):
-            return int(self.random_state or 0)
-        return int(check_random_state(self.random_state).randint(2**31))
+    def _embedded(self, rows: np.ndarray) -> Float[np.ndarray, "n features"]:
+        """With the constant and collinear columns that the fit left out."""
+        origin, directions = self.mixture_.names.embedding(self.mixture_.p)
+        return origin + rows.reshape(-1, self.mixture_.p) @ directions
 
     def _condensed(self, matrices: Float[np.ndarray, "k p p"]) -> np.ndarray:
         diagonals = np.diagonal(matrices, axis1=1, axis2=2)
-        shapes = {"tied": matrices[0], "diag": diagonals, "spherical": diagonals[:, 0]}
+        first = self.mixture_.names.spanning(self.mixture_.p)[0]
+        shapes = {"tied": matrices[0], "diag": diagonals, "spherical": diagonals[:, first]}
         return shapes.get(self.covariance_type, matrices).copy()
 
 
