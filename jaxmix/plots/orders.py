@@ -1,13 +1,12 @@
 """Pictures of the choice of k."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jaxmix.plots import style
 from jaxmix.results import Selection, Selections
+from jaxmix.results.display import short_names
 
 _MOST_NAMED = 6
 """More structures than this are called by their codes."""
@@ -17,20 +16,16 @@ def criterion(selection: Selection, *, ax: Axes | None = None) -> Axes:
     """The score against k, with a line for each family and a ring round the choice."""
     ax = style.axes_or_new(ax)
     several = len(selection.by_family) > 1
-    families: list[Any] = list(selection.by_family)
-    kinships = {family.kinship(2) for family in families}
-    has_codes = len(families) > _MOST_NAMED and len(kinships) == 1 and None not in kinships
-    for index, (family, each) in enumerate(
-        zip(families, selection.by_family.values(), strict=True)
-    ):
+    names, is_crowded = short_names(selection.candidates), len(selection.candidates) > _MOST_NAMED
+    for index, (family, each) in enumerate(selection.by_family.items()):
         scores = np.where(np.isfinite(each.scores), each.scores, np.nan)
-        colour, dashes = style.colour(index) if several else style.INK, ("-", "--")[index >= 10]
-        name = family.structure.code if has_codes else repr(family)
+        colour, dashes = style.colour(index) if several else style.INK, "-" * (1 + (index >= 10))
+        name = names[family] if is_crowded else repr(family)
         ax.plot(each.orders, scores, "o" + dashes, markersize=4, color=colour, label=name)
     if selection.k:
         ax.scatter(selection.k, selection.scores.min(), 170, facecolor="none", edgecolor="C3", lw=2)
     if several:
-        style.legend(ax, fontsize="x-small", ncols=3 if has_codes else 1)
+        style.legend(ax, fontsize="x-small", ncols=3 if is_crowded else 1)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     title = f"{selection.criterion} chooses k = {selection.k}"
     return style.label(ax, "components, k", "score (lower is better)", title)

@@ -4,12 +4,12 @@ import html
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxmix.families import Elliptical, Family
+from jaxmix.families import Family
 from jaxmix.results import notes
 from jaxmix.search.solution import Status
 
@@ -80,7 +80,7 @@ def of_selection(selection: "Selection") -> Sections:
         shown = scores.argsort(kind="stable")[:_BEST_FEW]
         more = [f"The best {len(shown)} of {len(fits)} candidates; .to_frame() has them all."]
         fits, table = [fits[i] for i in shown], {n: [c[i] for i in shown] for n, c in table.items()}
-        table["family"] = [_coded(fit.family) for fit in fits]
+        table["family"] = [*map(short_names(selection.candidates).get, (f.family for f in fits))]
     unusable = [fit for fit in fits if fit.mixture is None or fit.status == Status.PRUNED]
     remarks = [*dict.fromkeys(f"{fit.status}: {fit.reason}" for fit in unusable)]
     if selection.at_max_k:
@@ -224,10 +224,11 @@ def _failures(many: Any, failed: np.ndarray) -> Sections:
     return [f"Data set {key!r}: {many[key].reason}" for key in keys]
 
 
-def _coded(family: Family) -> str:
-    """So that structures with a name can be compared with those that have only a code."""
-    has_name = isinstance(family, Elliptical) and not family.structure.is_curved
-    return f"{family!r} [{family.structure.code}]" if has_name else repr(family)  # type: ignore[attr-defined]
+def short_names(families: Collection[Any]) -> dict[Family, str]:
+    """Their codes, if they differ only in their covariance structure."""
+    kinships = {family.kinship(2) for family in families}
+    has_codes = len(kinships) == 1 and None not in kinships
+    return {family: family.structure.code if has_codes else repr(family) for family in families}
 
 
 def _upright(mixture: "Mixture") -> Table:

@@ -55,12 +55,12 @@ def test_chevron_reaches_mclust_and_its_noise_is_marked(tmp_path, capsys):
 
 @slow
 def test_noise_in_one_column_has_scipys_maximum_and_vanishes_from_clean_data():
-    x, clean = CLUTTERED.sample(1000, seed=1), np.random.default_rng(0).triangular(0, 1, 2, 1000)
-    found = jm.select_many([x, clean], noise=True, max_k=3)
+    x, clean = CLUTTERED.sample(1000, seed=1), np.random.default_rng(0).normal(size=1000)
+    found = jm.select_many([x, clean], noise=20.0, max_k=3)
 
     def loss(theta):
         own = stats.norm.logpdf(x, theta[:2, None], np.exp(theta[2:4, None]))
-        joint = np.vstack([own, np.full(len(x), -np.log(np.ptp(x)))])
+        joint = np.vstack([own, np.full(len(x), -np.log(20))])
         return -special.logsumexp(joint + special.log_softmax(theta[4:])[:, None], 0).sum()
 
     best = optimize.minimize(loss, [0, 4, 0, -0.7, 0, 1, 0])
