@@ -32,7 +32,7 @@ def checked(
     sides = np.column_stack([table.notation.sides(table.cells[name]) for name in names])
     sides *= frame.notna().to_numpy()
     if role != "x" and sides.any():
-        row, column = np.argwhere(sides)[0]
+        row, column = np.argwhere(sides)[0].tolist()
         cells = table.cells[names[column]]
         raise ValueError(
             f"Column {cells.name!r:.60} has {cells.iloc[row]!r:.60} in row {cells.index[row]}: a "

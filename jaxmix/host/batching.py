@@ -50,7 +50,7 @@ def fit_each(
     """`fit_all` for plans that differ only in their family, in as few searches as can be. Given
     some that are `wanted`, only the searches that include one run.
     """
-    found = {}
+    found: dict[Family, Fitted] = {}
     for plan in joined(plans, usual_widths(datasets, plans[0])[0]):
         if not wanted or any(own.family in wanted for own in plan.apart):
             found |= {each.plan.family: each for each in _run(_Job(datasets, plan, seeds))}

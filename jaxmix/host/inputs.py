@@ -32,7 +32,7 @@ def as_dataset(
         response = inside(ends).T
     else:
         response, response_names = factors.as_responses(x, "the data", *reading[:3])
-    tables, names = {}, {}
+    tables, names = {}, dict[str, Any]()
     found: list[Factor] = []
     for role, value in ("covariates", covariates), ("concomitants", concomitants):
         if value is not None:

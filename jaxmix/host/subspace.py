@@ -75,7 +75,9 @@ def dependent(data: Data) -> dict[int, tuple[float, np.ndarray]]:
 def _without(data: Data, dropped: dict[int, tuple[float, np.ndarray]]) -> Data:
     names, kept = data.names.response, np.delete(np.arange(data.widths[0]), list(dropped))
     left_out = tuple(
-        Dependent(column, names and names[column], float(intercept), tuple(slopes[kept].tolist()))
+        Dependent(
+            column, names[column] if names else None, float(intercept), tuple(slopes[kept].tolist())
+        )
         for column, (intercept, slopes) in dropped.items()
     )
     return data.replace(

@@ -62,7 +62,7 @@ def check_support(data: Data, family: Family) -> None:
         raise DataError(
             f"Row {row} (counting from 0) of {labels_of(data)[column]} is "
             f"{' to '.join(f'{end:.10g}' for end in ends)}{trials}, but {family!r} takes "
-            f"{family.support_in_words(column, data.widths[0])}."
+            f"{family.support_in_words(int(column), data.widths[0])}."
         )
 
 

@@ -2,7 +2,7 @@
 the structure bends, which straight directions cannot say.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,8 +21,10 @@ def curved_structure(mixture: Mixture) -> Structure | None:
 
 
 class Chart(NamedTuple):
-    axes: Float[np.ndarray, "k p p"]
-    variances: Float[np.ndarray, "k p"]
+    """Each component's axes, as (k, p, p), and its variances along them. NumPy or JAX."""
+
+    axes: Any
+    variances: Any
 
     @staticmethod
     def of(matrices: Float[np.ndarray, "k p p"], structure: Structure) -> "Chart":

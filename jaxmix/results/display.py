@@ -66,7 +66,7 @@ def of_selection(selection: "Selection") -> Sections:
     if not selection.k:
         return [f"No choice: {selection.reason}"]
     fits = [fit for each in selection.candidates.values() for fit in each.values()]
-    table = {
+    table: dict[str, Any] = {
         name: [_fixed(value, 3) for value in column]
         if name in ("log_likelihood", "score")
         else column

@@ -99,7 +99,7 @@ def ready_for(tables: Sequence[FitTable], criterion: Criterion) -> tuple[FitTabl
         raise pruning.unfinished(criterion)
     (fitted, datasets), sets = tables[0].origin, np.flatnonzero(is_open.any(0))
     wanted = [table.family for table, own in zip(tables, is_open, strict=True) if own.any()]
-    full = fit_each([datasets[i] for i in sets], fitted.plan.in_full, wanted=wanted)
+    full = fit_each([datasets[i] for i in sets.tolist()], fitted.plan.in_full, wanted=wanted)
     return tuple(_finished(table, sets, full.get(table.family)) for table in tables)
 
 

@@ -239,7 +239,8 @@ class Plan:
         numbers = jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, dtype), floats)
         prune = np.bool_(estimator.tol is None if self.prune is None else self.prune)
         across = prune & self.prunes_rivals if self.kin else None
-        return Options(self._words, prune, np.int32(estimator.max_iter), *numbers, across)
+        options = Options(self._words, prune, np.int32(estimator.max_iter), *numbers)
+        return options._replace(prunes_variants=across)
 
     @property
     def volume(self) -> float | None:
@@ -271,6 +272,7 @@ def joined(plans: Sequence[Plan], p: int) -> list[Plan]:
     ]
 
 
+@functools.lru_cache(maxsize=16)  # Each of the families asks it of them all.
 def _require_comparable(families: tuple[Family, ...], p: int) -> None:
     """A density changes with the units, and a probability does not."""
     for kinds in zip(*(family.are_discrete(p) for family in families), strict=True):

@@ -1,6 +1,7 @@
 """What a search returns, in the terms of the data."""
 
 import enum
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -96,7 +97,7 @@ def _of_orders(search: Search, origin: Origin, progress: Progress) -> Solution:
     if has_labels:  # A copy would take weight from the rows that are known to be the original's.
         least_mass = jnp.inf
     fits, repeats = _no_worse_than_below(fits, exists, orders, least_mass)
-    named = jax.vmap(lambda *fit: described(search, origin, *fit, sort=not has_labels))(fits, live)
+    named = jax.vmap(functools.partial(described, search, origin, sort=not has_labels))(fits, live)
 
     is_idle = (live & (named["weights"] * n < search.objective.least_rows)).any(1)
     conditions = {

@@ -127,7 +127,7 @@ def separations(cell: Cell, fitted: Parameters) -> Float[np.ndarray, "fits k tru
     truth = cell.source.mixture.components
     paired = cell.plan.family.unwrapped({n: v[:, :, None] for n, v in fitted.items()}, truth)
     gaps = [paired[name] - np.asarray(truth[name]) for name in compared_parameters(cell)]
-    return np.sqrt(sum((gap**2).sum(tuple(range(3, gap.ndim))) for gap in gaps))
+    return np.sqrt(np.sum([(gap**2).sum(tuple(range(3, gap.ndim))) for gap in gaps], 0))
 
 
 def _require_measurable(name: str, cell: Cell) -> None:

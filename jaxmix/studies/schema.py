@@ -61,7 +61,7 @@ def plain(value: Any, within: tuple[int, ...] = ()) -> Any:
         if np.ndim(value):
             return [plain(item) for item in value]  # type: ignore[union-attr]
         # Machines differ in the last digits of a computed value, and JSON has no infinity.
-        return float(f"{value:.14g}") if np.isfinite(value) else str(float(value))
+        return float(f"{value:.14g}") if np.isfinite(float(value)) else str(float(value))
     inner = functools.partial(plain, within=(*within, id(value)))
     if id(value) in within:
         return None  # A recursive function closes over itself.

@@ -236,8 +236,7 @@ _ONE_PER_THREAD = plgpu.Layout.WG_STRIDED((THREADS,), vec_size=1)
 
 
 def _load(ref: Any) -> Array:
-    load: Any = plgpu.load  # A type checker may see JAX 0.10, where it also takes an index.
-    return load(ref, layout=_ONE_PER_THREAD, optimized=False)
+    return plgpu.load(ref, layout=_ONE_PER_THREAD, optimized=False)
 
 
 def _accumulate(terms_at: Callable[[Array], Any], steps: int, count: int) -> list[Array]:

@@ -95,7 +95,7 @@ class _Step:
         axes = linalg.eigh(self._pooled(uneven * present))[1]
         columns = np.arange(len(axes))
 
-        def turn(state: tuple[Array, Matrices], partner: Array) -> tuple[Any, None]:
+        def turn(state: tuple[Array, Matrices], partner: Any) -> tuple[Any, None]:
             axes, scatter = state
             variances = self._positive(linalg.diagonal(scatter))
             precision = (self.weight * _geometric_mean(variances))[:, None] / variances

@@ -1,10 +1,12 @@
 """The M-step of the elliptical families, under the guard and the bounds."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
 from jaxmix import linalg
@@ -15,6 +17,7 @@ from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.elliptical.parameterisation import Parameters, with_diagonal
 from jaxmix.families.model import TINY_MASS, Conditions, Update
 from jaxmix.linalg import Matrices
+from jaxmix.tracing import any_in_batch
 from jaxmix_kernels import Components, Sums
 
 
@@ -50,7 +53,7 @@ class MStep:
         sums = self.sums
         assert sums.grain is not None
         count = jnp.maximum(sums.mass.sum(1), TINY_MASS)
-        penalty, pseudo_scatter = guard(self.family, self.now, self.under)
+        penalty, pseudo_scatter = self._guard()
         coef, scatter = self._locations(count)
         least = constraints.resolvable_variance(coef, self.under.visit.layout, sums.grain / count)
         root = self._roots(scatter, pseudo_scatter, count, least)
@@ -62,6 +65,14 @@ class MStep:
         by_coef = precision * (count[:, None] * mean_square)[:, None]
         metric = Parameters(by_coef, count[:, None, None] * by_root, df_metric)
         return Update(Parameters.of(coef, root, log_df).pack(), metric.pack(), penalty.sum())
+
+    def _guard(self) -> tuple[Any, Matrices]:
+        """It takes half of a step's factorisations, and most fits of a comparison have none."""
+        own = functools.partial(guard, self.family, self.now, self.under)
+        if not self.chosen:
+            return own()
+        blank = jnp.zeros_like(self.now.coef[:, 0, 0]), jnp.zeros_like(self.now.log_root)
+        return lax.cond(any_in_batch(self.under.strength > 0), own, lambda: blank)
 
     def _roots(self, scatter: Matrices, pseudo: Matrices, count: Array, least: Array) -> Matrices:
         live = self.under.live
