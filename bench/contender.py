@@ -15,6 +15,7 @@ def run_jaxmix(cell: Cell, datasets: peers.Datasets) -> peers.Run:
     import jaxmix as jm
 
     datasets, options = cell.jaxmix_arguments(datasets)
+    datasets = datasets if cell.kind else np.array(datasets)  # As gmmx has them.
     started = time.perf_counter()
     many = jm.select_many(datasets, **options)
     k = many.k

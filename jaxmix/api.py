@@ -13,8 +13,16 @@ from jaxmix.checks import require_count, require_instance, require_known
 from jaxmix.criteria import Criterion, as_criterion
 from jaxmix.families import DEFAULT_FAMILY, Elliptical, Family
 from jaxmix.families.base import Reading
-from jaxmix.host.batching import fit_all, fit_each, usual_widths
-from jaxmix.host.inputs import as_collection, as_dataset, as_datasets, shared_reading, with_levels
+from jaxmix.host.batching import fit_each, usual_widths
+from jaxmix.host.inputs import (
+    Stack,
+    as_collection,
+    as_dataset,
+    as_datasets,
+    shared_reading,
+    with_levels,
+)
+from jaxmix.host.resident import fit_stack
 from jaxmix.host.subspace import spanned
 from jaxmix.mixture import Mixture
 from jaxmix.observations import KNOWN, Data
@@ -176,8 +184,7 @@ def _select(job: _Job, criterion: Criterion, min_k: int, max_k: int) -> Selectio
     if p > 1 and not (job.has_family or covariates) and each[0].takes_any_structure:
         each = plans(min_k, max_k, {**job.options, "family": DEFAULT_FAMILY.structures(p)})
         each = [dataclasses.replace(plan, prunes_rivals=True) for plan in each]
-    found = fit_each(datasets, [plan.under(criterion) for plan in each]).values()
-    tables = tuple(FitTable.of_engine(fitted, datasets) for fitted in found)
+    tables = _tables(datasets, [plan.under(criterion) for plan in each])
     selections = Selections(tables, job.keys, criterion)
     return selections.choose(criterion) if each[0].prunes_rivals else selections
 
@@ -187,8 +194,15 @@ def _fit(job: _Job, k: int) -> Fits:
     plan, *others = plans(k, k, job.options)
     if others:
         raise TypeError("A fit takes one family. To compare several, use select(x, family=[...]).")
-    datasets = _in_subspace(job.datasets, plan)
-    return Fits((FitTable.of_engine(fit_all(datasets, plan), datasets),), job.keys)
+    return Fits(_tables(_in_subspace(job.datasets, plan), [plan]), job.keys)
+
+
+def _tables(datasets: Datasets, each: Sequence[Plan]) -> tuple[FitTable, ...]:
+    if isinstance(datasets, Stack) and len(each) == 1:
+        found = [fit_stack(datasets, each[0])]
+    else:
+        found = [*fit_each(datasets, each).values()]
+    return tuple(FitTable.of_engine(fitted, datasets) for fitted in found)
 
 
 def _in_subspace(datasets: Datasets, plan: Plan) -> Datasets:
@@ -209,7 +223,9 @@ def _many(datasets: Any, given: Mapping[str, Any]) -> _Job:
     keys, items = as_collection(datasets)
     options, reading = _for_data(items, given)
     extras = [_aligned(name, options.get(name), keys, len(items)) for name in _PER_ROW]
-    found = as_datasets(items, *extras, reading=reading)
+    is_plain = reading == Reading() and all(extra is None for extra in extras)
+    stack = Stack.of(datasets) if is_plain else None
+    found = stack or as_datasets(items, *extras, reading=reading)
     return _Job(found, keys, options, given.get("family") is not None)
 
 

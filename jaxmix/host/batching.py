@@ -19,6 +19,7 @@ from jaxmix.host import devices, grouping
 from jaxmix.host.budget import Budget
 from jaxmix.host.devices import Advance, Placement
 from jaxmix.host.fitted import Fitted
+from jaxmix.host.inputs import Stack
 from jaxmix.host.machine import Machine
 from jaxmix.observations import Data, Widths
 from jaxmix.search.plan import Plan, joined
@@ -58,6 +59,7 @@ def fit_each(
 
 
 def usual_widths(datasets: Sequence[Any], plan: Plan) -> Widths:
+    datasets = [datasets[0]] if isinstance(datasets, Stack) else datasets
     shapes = Counter(item.widths for item in datasets if isinstance(item, Data) and len(item))
     return shapes.most_common(1)[0][0] if shapes else getattr(plan.init, "widths", (1, 0, 0))
 
@@ -123,13 +125,13 @@ class _Job:
     """Fills in a `Fitted` for each family. A chunk writes only its own rows."""
 
     def __init__(self, datasets: Sequence[Any], plan: Plan, seeds: Seeds | None) -> None:
-        self.datasets, self.plan = datasets, plan
+        self.datasets, self.plan = list(datasets), plan
         self.widths = widths = usual_widths(datasets, plan)
         self.options, self.seeds = plan.numbers(widths, np.float64), seeds
         self.machine = Machine(plan, len(datasets))
         self.budget = Budget(self.machine.memory)
         self.refused: dict[int, str] = {}
-        for index, item in enumerate(datasets):
+        for index, item in enumerate(self.datasets):
             if isinstance(item, DataError):
                 self.refused[index] = str(item)
             elif item.widths != widths and len(item):

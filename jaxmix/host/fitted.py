@@ -70,6 +70,13 @@ class Fitted:
                 self.solutions.n[index] = n
                 self.solutions.log_likelihood[index] += term
 
+    def take_over(self, sets: Int[np.ndarray, " some"], other: "Fitted") -> None:
+        """Replace these data sets with those of another job."""
+        self.put(sets, other.solutions)
+        # Only now, since those solutions already count their atoms.
+        self.findings |= {int(sets[i]): each for i, each in other.findings.items()}
+        self.reasons |= {int(sets[i]): each for i, each in other.reasons.items()}
+
 
 def with_atoms(n: Any, atoms: Sequence[Atom]) -> tuple[Any, Any]:
     """From the rows that the components fit: the number of all the rows, and the log-likelihood

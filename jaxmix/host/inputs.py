@@ -1,5 +1,6 @@
 """A call's arguments as data sets."""
 
+import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,35 @@ from jaxmix.families.base import Family, Reading
 from jaxmix.intervals import Intervals, as_ends, inside
 from jaxmix.observations import KNOWN, Columns, Data, Factor
 from jaxmix.search.plan import MAX_K
-from jaxmix.tables import DataError, as_table
+from jaxmix.tables import MAX_CELLS, MAX_COLUMNS, DataError, as_table
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stack(Sequence[Data]):
+    """Data sets of one shape, in one array. Each becomes an object only when it is asked for."""
+
+    values: Float[np.ndarray, "sets p n"]
+
+    @staticmethod
+    def of(datasets: Any) -> "Stack | None":
+        """None unless it is a plain array of numbers, with tables of a size that is allowed."""
+        array = np.asarray(datasets) if isinstance(datasets, jax.Array) else datasets
+        if (
+            type(array) is not np.ndarray
+            or array.dtype.kind not in "fiu"
+            or array.ndim not in (2, 3)
+        ):
+            return None
+        tables = np.atleast_3d(array)
+        if not tables.size or tables.shape[2] > MAX_COLUMNS or tables[0].size > MAX_CELLS:
+            return None
+        return Stack(tables.mT.astype(float, order="C"))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: Any) -> Any:
+        return Data(self.values[index], (self.values.shape[1], 0, 0))
 
 
 def as_dataset(

@@ -1,4 +1,4 @@
-"""Replicates that an accelerator draws, sorts and fits. Only their solutions come down."""
+"""Data sets that an accelerator draws, sorts, checks and fits. Only their solutions come down."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -16,10 +16,12 @@ from jaxmix.families.model import Form
 from jaxmix.host import devices
 from jaxmix.host.batching import Seeds, fit_all, for_each
 from jaxmix.host.fitted import Fitted
+from jaxmix.host.inputs import Stack
 from jaxmix.host.machine import Machine
 from jaxmix.host.policy import Policy
 from jaxmix.host.screening import is_plain
 from jaxmix.host.subspace import COLLINEAR
+from jaxmix.host.ties import is_untied
 from jaxmix.observations import Data
 from jaxmix.search.backend import Backend, local_devices, padded
 from jaxmix.search.ordering import in_order
@@ -56,31 +58,60 @@ class Recipe(NamedTuple):
 
 
 def fit_replicates(recipe: Recipe, replicates: range, plan: Plan) -> Fitted:
-    """The few that need the host's screening, or more precision, go the host's way. So do all on
-    a CPU, where NumPy sorts far faster than XLA, and on a device that cannot draw in float64. A
-    setting that is a function of n also needs the host, which alone knows the rows that count.
+    seeds = recipe.seeds(plan, replicates)
+    return _on_device(recipe, replicates, plan, seeds) or fit_all(
+        recipe.on_host(replicates), plan, seeds
+    )
+
+
+def fit_stack(stack: Stack, plan: Plan) -> Fitted:
+    """`fit_all`, with an accelerator doing the sorting and the checks. Discrete or rounded data, to
+    judge by the first data set, is better merged on the host.
     """
-    machine, seeds = Machine(plan, len(replicates)), recipe.seeds(plan, replicates)
+
+    def arguments(span: range) -> Data:
+        is_inside = span.stop <= len(stack)
+        return stack[
+            slice(span.start, span.stop) if is_inside else np.minimum(span, len(stack) - 1)
+        ]
+
+    first, found = stack[0], None
+    is_continuous = (
+        Policy.of(plan, first.widths).reads_ties and is_untied(np.sort(first.values)).all()
+    )
+    if is_continuous and not plan.truncation:
+        recipe = Recipe(Form(first.widths), len(first), _as_given, arguments, lambda _: stack)
+        found = _on_device(recipe, range(len(stack)), plan, None, stack)
+    return found or fit_all(stack, plan)
+
+
+def _on_device(
+    recipe: Recipe, replicates: range, plan: Plan, seeds: Seeds | None, stack: Stack | None = None
+) -> Fitted | None:
+    """The few that need the host's screening, or more precision, go the host's way.
+
+    None if all must: on a CPU, where NumPy sorts far faster than XLA; on a device that cannot draw
+    in float64, or runs out of memory; and for a setting that is a function of n, since only the
+    host knows the rows that count.
+    """
+    machine = Machine(plan, len(replicates))
     can_draw = machine.backend.has_float64 and not machine.backend.in_turn
     if recipe.draw is None or not can_draw or callable(plan.estimator.setting):
-        return fit_all(recipe.on_host(replicates), plan, seeds)
+        return None
 
     widths, capacity = recipe.form.widths, machine.backend.capacity(recipe.n)
     fitted, options = Fitted.blank(plan, widths, len(replicates)), plan.numbers(widths, np.float64)
     search = machine.search(recipe.form)
     placement = machine.place(recipe.form, capacity, len(replicates), machine.memory)
-    split = placement.sharding()
-    shared = (
-        NamedSharding(split.mesh, PartitionSpec()) if isinstance(split, NamedSharding) else split
-    )
+    split = shared = placement.sharding()
+    if isinstance(split, NamedSharding) and stack is None:
+        shared = NamedSharding(split.mesh, PartitionSpec())
     draw = _drawing(recipe.draw, placement.sets, capacity, Policy.of(plan, widths), split)
     for first in range(0, len(replicates), placement.sets):
         where = np.arange(first, min(first + placement.sets, len(replicates)))
-        start = replicates.start + first
+        start, own = replicates.start + first, None if seeds is None else seeds[where]
         given = recipe.arguments(range(start, start + placement.sets))
-        settings = placement.settings(
-            for_each(options, np.full(len(where), recipe.n), seeds[where])
-        )
+        settings = placement.settings(for_each(options, np.full(len(where), recipe.n), own))
         given, settings = devices.upload((given, settings), (shared, split))
         try:
             with enable_x64(True):
@@ -89,14 +120,23 @@ def fit_replicates(recipe: Recipe, replicates: range, plan: Plan) -> Fitted:
         except jax.errors.JaxRuntimeError as error:
             if not devices.is_exhausted(error):
                 raise
-            return fit_all(recipe.on_host(replicates), plan, seeds)  # That halves its batches.
+            return None
         fitted.put(where, found)
-        if len(others := np.flatnonzero((~is_ready | found.needs_precision[:, 0])[: len(where)])):
-            again = fit_all(_downloaded(data, others), plan, seeds[where[others]])
-            fitted.put(where[others], again.solutions)
-            # Only now, since those solutions already count their atoms.
-            fitted.findings |= {int(where[others[i]]): each for i, each in again.findings.items()}
+        is_open = ~is_ready | found.needs_precision[:, 0]
+        if stack is not None:  # A user is told why an order has no fit.
+            is_open |= np.isnan(found.log_likelihood).any(1)
+        if len(others := np.flatnonzero(is_open[: len(where)])):
+            datasets = (
+                _downloaded(data, others) if stack is None else [stack[i] for i in where[others]]
+            )
+            fitted.take_over(
+                where[others], fit_all(datasets, plan, None if own is None else own[others])
+            )
     return fitted
+
+
+def _as_given(batch: Data, count: int) -> Data:
+    return batch
 
 
 def batch_size(cells: int) -> int:

@@ -37,7 +37,6 @@ class Tally(NamedTuple):
 
     @staticmethod
     def of(column: Float[np.ndarray, " n"], weight: Float[np.ndarray, " n"] | None) -> "Tally":
-        counts: np.ndarray
         if weight is None:
             values, counts = np.unique(column, return_counts=True)
         else:

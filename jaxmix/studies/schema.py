@@ -56,7 +56,7 @@ def plain(value: Any, within: tuple[int, ...] = ()) -> Any:
     if isinstance(value, int | np.integer):
         return int(value)
     if isinstance(value, float | np.number | np.ndarray | jax.Array):
-        if jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):
+        if jax.dtypes.issubdtype(getattr(value, "dtype", np.dtype(float)), jax.dtypes.prng_key):
             return list(as_entropy(value))  # type: ignore[arg-type]
         if np.ndim(value):
             return [plain(item) for item in value]  # type: ignore[union-attr]

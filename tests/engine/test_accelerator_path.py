@@ -83,6 +83,19 @@ def test_a_study_has_the_fits_that_the_host_gets(pretend, truth):
 
 
 @pytest.mark.slow
+def test_an_array_is_sorted_on_the_device_and_has_the_results_of_a_list(pretend):
+    x = PAIR + np.arange(12)[:, None]
+    x[1, 7], x[2], x[3, 5], x[4, 9] = 1e4, 1, np.nan, np.inf
+    expected = jm.select_many(list(x), max_k=2)
+    pretend()
+    found = jm.select_many(x, max_k=2)
+    np.testing.assert_allclose(found.scores, expected.scores, atol=0.01)
+    assert (found[1].outliers, found[3].n_dropped) == ((7,), 1)
+    assert [each.reason for each in found] == [each.reason for each in expected]
+    assert "row 9" in found[4].reason
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["nonparametric", "parametric"])
 @pytest.mark.parametrize("histogram", [False, True], ids=["rows", "histogram"])
 @pytest.mark.sweep(3)

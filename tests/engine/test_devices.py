@@ -92,7 +92,7 @@ def running_out(monkeypatch, above):
 
 @pytest.mark.slow
 def test_a_batch_is_halved_until_the_device_has_room(pretend, monkeypatch):
-    datasets = PAIR * np.arange(1, 12)[:, None]
+    datasets = list(PAIR * np.arange(1, 12)[:, None])
     expected = jm.select_many(datasets, max_k=2).log_likelihoods
     pretend()
     monkeypatch.setattr("jaxmix.host.machine._MOST_THREADS", 1)
