@@ -14,9 +14,13 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
+from jaxmix.tracing import varying_like
+
 Matrices = Float[Array, "*stack p p"]
 
 _SPELLED_OUT = 3
+_SWEPT = 32
+"""Up to this size, a CPU works through a stack's columns faster than it calls LAPACK for each."""
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -86,16 +90,18 @@ def solve_positive(matrix: Float[Array, "m m"], vector: Float[Array, " m"]) -> F
     return lax.custom_linear_solve(lambda x: (matrix * x).sum(1), vector, solve, symmetric=True)
 
 
-def _one_at_a_time(function: Callable[..., Any]) -> Any:
+def _one_at_a_time(function: Callable[..., Any], swept: Callable[..., Any] | None = None) -> Any:
     """On a CPU, even under `vmap`. A batched LAPACK call hands its matrices to XLA's thread pool
     and waits on a thread of that same pool, so as many such calls as cores wait for ever. Traced
-    code must therefore reach LAPACK only through this.
+    code must therefore reach LAPACK only through this. `swept` does the same to a whole stack.
     """
 
     def in_turn(*stacks: Matrices) -> Any:
         lead = stacks[0].shape[:-2]
         if not lead:
             return function(*stacks)
+        if swept and stacks[0].shape[-1] <= _SWEPT:
+            return swept(*stacks)
         each = [stack.reshape(-1, *stack.shape[-2:]) for stack in stacks]
         found = lax.map(lambda matrices: function(*matrices), each)
         return jax.tree.map(lambda leaf: leaf.reshape(*lead, *leaf.shape[1:]), found)
@@ -118,7 +124,38 @@ def _solve_positive(matrix: Matrices, columns: Array) -> Array:
     return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), columns)
 
 
-_cholesky = jax.custom_jvp(_one_at_a_time(jnp.linalg.cholesky))
+def _swept_cholesky(matrices: Matrices) -> Matrices:
+    index = np.arange(matrices.shape[-1], dtype=np.int32)
+
+    def eliminate(rest: Matrices, j: Any) -> tuple[Matrices, Array]:
+        row = rest[..., j, :]
+        column = jnp.where(index >= j, row / jnp.sqrt(row[..., j, None]), 0)
+        return rest - column[..., None] * column[..., None, :], column
+
+    return jnp.moveaxis(lax.scan(eliminate, (matrices + matrices.mT) / 2, index)[1], 0, -1)
+
+
+def _swept_inverse(lower: Matrices) -> Matrices:
+    def substitute(rest: Matrices, step: tuple[Any, Array]) -> tuple[Matrices, Array]:
+        j, column = step
+        row = rest[..., j, :] / column[..., j, None]
+        return rest - column[..., None] * row[..., None, :], row
+
+    steps = np.arange(lower.shape[-1], dtype=np.int32), jnp.moveaxis(lower, -1, 0)
+    return jnp.moveaxis(lax.scan(substitute, _identity_like(lower), steps)[1], 0, -2)
+
+
+def _solved_inverse(lower: Matrices) -> Matrices:
+    return lax.linalg.triangular_solve(lower, _identity_like(lower), left_side=True, lower=True)
+
+
+def _identity_like(matrices: Matrices) -> Matrices:
+    identity = jnp.eye(matrices.shape[-1], dtype=matrices.dtype) + jnp.zeros_like(matrices)
+    return varying_like(matrices, identity)
+
+
+_cholesky = jax.custom_jvp(_one_at_a_time(jnp.linalg.cholesky, _swept_cholesky))
+_invert_lower = jax.custom_jvp(_one_at_a_time(_solved_inverse, _swept_inverse))
 pinv = jax.custom_jvp(_one_at_a_time(jnp.linalg.pinv))
 
 
@@ -128,13 +165,6 @@ def eigh(matrices: Matrices) -> tuple[Float[Array, "*stack p"], Matrices]:
     """The eigenvalues in rising order, and the eigenvectors as columns."""
     values, vectors = jnp.linalg.eigh(matrices)
     return values, vectors
-
-
-@jax.custom_jvp
-@_one_at_a_time
-def _invert_lower(lower: Matrices) -> Matrices:
-    identity = jnp.eye(lower.shape[-1], dtype=lower.dtype) + jnp.zeros_like(lower)
-    return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
 
 
 @eigh.defjvp

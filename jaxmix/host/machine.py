@@ -92,6 +92,7 @@ class Machine:
         """On each device. There are few sizes, so that jobs share their programs."""
         if self.backend.in_turn:
             most = _CPU_SETS * (4 if count > 8 * _CPU_SETS * len(self.devices) else 1)
+            most //= len(self.plan.kin) or 1  # Even an idle place has its results filled in.
             return max(1, min(most, _CPU_CELLS // capacity // sum(form.widths)))
         wanted = min(math.ceil(count / len(self.devices)), _ACCELERATOR_SETS[-1])
         return next(size for size in _ACCELERATOR_SETS if size >= wanted)
