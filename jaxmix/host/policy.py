@@ -34,9 +34,8 @@ class Policy(NamedTuple):
     def of(plan: Plan, widths: Widths) -> "Policy":
         """One component cannot collapse, so alone it gets the data as it stands."""
         models = [each.model(Form(widths), plan.bounds) for each in plan.rivals or [plan.family]]
-        reads_ties = plan.max_k + bool(plan.noise) > 1 and any(
-            model.is_screened for model in models
-        )
+        is_mixed = plan.max_k > 1 or bool(plan.noise)
+        reads_ties = is_mixed and any(model.is_screened for model in models)
         is_likelihood = plan.estimator.objective.is_likelihood
         return Policy(
             reads_ties,

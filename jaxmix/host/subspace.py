@@ -11,6 +11,9 @@ from jaxmix.tables import DataError
 COLLINEAR = 1e-13
 """The share of a column's variance that the earlier ones leave, below which it is rounding."""
 
+type Relations = dict[int, tuple[float, np.ndarray]]
+"""For each dependent column, its intercept and its slopes on all the columns."""
+
 
 def relations(
     values: Float[np.ndarray, "columns n"], group: Sequence[int]
@@ -38,41 +41,45 @@ def relations(
 
 def spanned(datasets: Sequence[Data | DataError]) -> Sequence[Data | DataError]:
     """Without the responses that are constant or collinear in every data set, so that all keep the
-    same width. Each notes how those follow from the rest.
+    same width. One that cannot tell, for its few rows or bad values, follows the others.
     """
-    found: dict[int, dict[int, tuple[float, np.ndarray]]] = {}
-    common: set[int] | None = None
+    found: dict[int, Relations] = {}
+    common: set[int] = set()
     for index, data in enumerate(datasets):
-        if isinstance(data, Data) and len(data) > 1:
-            found[index] = dependent(data)
-            common = set(found[index]) if common is None else common & set(found[index])
+        if isinstance(data, Data) and (own := dependent(data)) is not None:
+            common = common & set(own) if found else set(own)
+            found[index] = own
             if not common:
-                return datasets
+                break
+    if not common:
+        return datasets
+    first = min(found)
+    p = len(found[first][min(common)][1])
     return [
-        _without(data, {column: found[index][column] for column in sorted(common or ())})
-        if isinstance(data, Data) and index in found
+        _without(
+            data, {column: found.get(index, found[first])[column] for column in sorted(common)}
+        )
+        if isinstance(data, Data) and data.widths[0] == p and data.ends is None
         else data
         for index, data in enumerate(datasets)
     ]
 
 
-def dependent(data: Data) -> dict[int, tuple[float, np.ndarray]]:
-    """The intercept and slopes of each; none if that would leave no column."""
+def dependent(data: Data) -> Relations | None:
+    """None if the data cannot tell, or that would leave no column."""
     p = data.widths[0]
     if p == 1 or data.ends is not None or not (x := data.values[:p, data.is_usable]).size:
-        return {}
+        return None
     low, high = np.fmin.reduce(x, 1), np.fmax.reduce(x, 1)
-    if not (
-        np.fmax(-low, high) < np.finfo(float).max ** 0.45
-    ).all():  # Screening says what is wrong.
-        return {}
+    if not (np.fmax(-low, high) < np.finfo(float).max ** 0.45).all():
+        return None  # Its squares would overflow, and screening says so.
     found = {column: (low[column], np.zeros(p)) for column in np.flatnonzero(low == high).tolist()}
     for column, _, slopes in relations(x, range(p)):
         found[column] = np.nanmean(x[column] - slopes @ x), slopes
-    return found if len(found) < p else {}
+    return found if len(found) < p and (found or x.shape[1] > p) else None
 
 
-def _without(data: Data, dropped: dict[int, tuple[float, np.ndarray]]) -> Data:
+def _without(data: Data, dropped: Relations) -> Data:
     names, kept = data.names.response, np.delete(np.arange(data.widths[0]), list(dropped))
     left_out = tuple(
         Dependent(

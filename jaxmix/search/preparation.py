@@ -64,9 +64,9 @@ def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Probl
     given = [_first_start(search, coarse, *lax.stop_gradient((data, context)))] * 2
     if options.init is not None:
         theta = standardised(search, options.init, units).clip(-_FARTHEST, _FARTHEST)
-        given[1] = jnp.pad(
-            gating.beside_noise(theta, model.form), ((0, search.max_k - len(theta)), (0, 0))
-        )
+        theta = gating.beside_noise(theta, model.form)
+        given[1] = jnp.pad(theta, ((0, search.max_k - len(theta)), (0, 0)))
+    strengths = [each.strength for each in model.variants]
     problem = Problem(
         levels,
         n,
@@ -75,9 +75,7 @@ def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Probl
         context,
         search.objective.setting(options.setting, data, units),
         jnp.stack(given),
-        jnp.asarray([each.strength for each in model.variants], n.dtype)
-        if model.variants
-        else None,
+        jnp.asarray(strengths, n.dtype) if strengths else None,
     )
     origin = Origin(units, options.box, log_jacobian, is_valid, feasible, n, root)
     return origin, varying_like(options.seed[0] + n, problem)
@@ -89,10 +87,9 @@ def _first_start(search: Search, coarse: Data, data: Data, context: Any) -> Thet
     """
     model, k = search.model, search.max_k
     if data.labels is None:
-        one = jnp.pad(
-            model.start(coarse.weight[None], coarse, context, "xla"), ((0, 0), (search.mixing, 0))
-        )
-        return jnp.pad(gating.beside_noise(one, model.form), ((0, k - 1), (0, 0)))
+        free = model.start(coarse.weight[None], coarse, context, "xla")
+        one = gating.beside_noise(jnp.pad(free, ((0, 0), (search.mixing, 0))), model.form)
+        return jnp.pad(one, ((0, k - 1), (0, 0)))
     is_known = data.labels == np.arange(k)[:, None]
     shares = data.weight * (is_known + 1 / data.weight.sum())
     start = functools.partial(model.start, data=data, context=context, layout="xla")

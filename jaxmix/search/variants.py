@@ -55,17 +55,17 @@ def adapt(stage: Stage, problem: Problem, before: Progress) -> Progress:
         thetas = jnp.stack([fits.theta[at, np.arange(len(orders))] for fits, at in sources], 1)
 
         has_inner = height[variant] > -jnp.inf
-        is_first = is_wider.any(0) & (is_near | has_fit[variant] | ~has_inner)
-        is_other = is_near & (orders > 1) & (variant > 0) & (best != inner[variant])
-        runs = jnp.stack(
-            [is_first, has_inner & ((is_near & (orders > 1)) | ~is_first), is_other], 1
-        )
+        tries_all = is_near & (orders > 1)  # One component has one maximum.
+        from_scout = is_wider.any(0) & (is_near | has_fit[variant] | ~has_inner)
+        from_inner = has_inner & (tries_all | ~from_scout)
+        from_best = tries_all & (variant > 0) & (best != inner[variant])
+        runs = jnp.stack([from_scout, from_inner, from_best], 1)
         steps = jnp.where(is_near, ROUNDS.brief_steps, VARIANTS.least_steps)
         budgets = runs * (own.feasible[-len(orders) :] * steps)[:, None]
         found = search.backend.map(
             functools.partial(_winner, stage, own), orders, thetas, budgets, each=3 * each
         )
-        return jax.tree.map(lambda all, one: all.at[variant].set(one), done, found), None
+        return jax.tree.map(lambda stack, one: stack.at[variant].set(one), done, found), None
 
     blank = varying_like(problem.n, Iterate.unevaluated(scouts.theta))
     done, _ = lax.scan(of_variant, blank, jnp.arange(len(has_fit), dtype=jnp.int32))

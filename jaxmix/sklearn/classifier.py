@@ -89,7 +89,10 @@ def _with_density(classes: list[np.ndarray], seed: int) -> list[np.ndarray]:
     """
     rng, whole = np.random.default_rng(seed), np.concatenate(classes)
     for rows in classes:
-        columns = {*dependent(Data.of(rows)), *np.flatnonzero(np.ptp(rows, 0) == 0).tolist()}
+        columns = {
+            *(dependent(Data.of(rows)) or ()),
+            *np.flatnonzero(np.ptp(rows, 0) == 0).tolist(),
+        }
         for column in sorted(columns):
             step = Tally.of(whole[:, column], None).gap(0.25)
             rows[:, column] += step * rng.uniform(-0.5, 0.5, len(rows))

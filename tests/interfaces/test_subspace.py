@@ -48,6 +48,12 @@ def test_a_column_that_is_constant_in_one_data_set_spoils_only_that(faithful):
     assert "'waiting' is constant" in found[1].reason
 
 
+def test_a_bad_data_set_has_no_say_in_which_columns_are_left_out(padded):
+    found = jm.select_many([padded.assign(waiting=np.inf), padded[:1], padded], max_k=3)
+    assert found.k.tolist() == [0, 0, 3]
+    assert "infinity" in found[0].reason
+
+
 def test_a_missing_cell_gets_its_conditional_mean():
     loc, matrices = np.array([[0, 0], [3, 5]]), np.array([[[1, 0.5], [0.5, 2]], [[4, -1], [-1, 1]]])
     mixture = jm.Mixture(jm.Gaussian(), [0.3, 0.7], loc, covariance=matrices)
