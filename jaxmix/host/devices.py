@@ -34,6 +34,11 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
 }
 """A search is hundreds of small kernels, and these halve the time that they take to compile."""
+_LARGE_TILE = 5 * 2**17
+_OF_LARGE_TILES: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+"""Past about so many bytes, YNNPACK shares a tile's products among XLA's threads. While all of
+those are busy, the heap then grows with every tile, by gigabytes in a long search.
+"""
 _SETS = PartitionSpec("sets")
 
 Advance = Callable[[float], Any] | None
@@ -151,7 +156,7 @@ class Placement:
         self, search: Search, counts: Any, data: Data, options: Options
     ) -> list[_Compiled]:
         """Trace the stages in turn. Each compiles on a thread of its own meanwhile."""
-        stages, pool = [], ThreadPoolExecutor()
+        stages, pool, is_large = [], ThreadPoolExecutor(), _tile_bytes(search, data) > _LARGE_TILE
 
         def begin(function: Any, static: Search | Stage, *arrays: Any) -> Any:
             given = counts, *arrays
@@ -173,7 +178,7 @@ class Placement:
                     shardings,
                 )
                 lowered = jax.jit(program).lower(*shapes)
-            executable = pool.submit(lowered.compile, _compiler_options(devices[0]))
+            executable = pool.submit(lowered.compile, _compiler_options(devices[0], is_large))
             stages.append(_Compiled(executable, x64, shardings))
             return lowered.out_info
 
@@ -262,11 +267,19 @@ def _in_turn(function: Callable[..., Any], counts: Array, *arrays: Any) -> Any:
     )
 
 
+def _tile_bytes(search: Search, data: Data) -> int:
+    """What one fit works through at a time on the rows."""
+    stage = select.convergences(search, len(data))[-1]
+    each = stage.row_bytes(np.dtype(float).itemsize)
+    return each * (search.backend.tile_of(len(data), sum(data.widths), False, each) or len(data))
+
+
 @functools.cache
-def _compiler_options(device: jax.Device) -> dict[str, Any]:
-    """Those of `_CPU_OPTIONS` that this version of XLA has."""
+def _compiler_options(device: jax.Device, has_large_tiles: bool) -> dict[str, Any]:
+    """Those that this version of XLA has."""
     options: dict[str, Any] = {}
-    for name, value in _CPU_OPTIONS.items() if device.platform == "cpu" else ():
+    wanted = _CPU_OPTIONS | (_OF_LARGE_TILES if has_large_tiles else {})
+    for name, value in wanted.items() if device.platform == "cpu" else ():
         with contextlib.suppress(jax.errors.JaxRuntimeError), jax.default_device(device):
             jax.jit(lambda: None).lower().compile({name: value})
             options[name] = value

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jaxmix as jm
+from bench import processes
 from jaxmix.families.model import Form
 from jaxmix.host import devices
 from jaxmix.host.batching import for_each
@@ -82,7 +83,7 @@ def test_the_programs_are_within_the_budget(pretend, monkeypatch, plan, form, n,
     pretend()
     # Only the machine code is left rough: the buffers are assigned before it is made.
     monkeypatch.setattr(
-        devices, "_compiler_options", lambda _: {"xla_backend_optimization_level": 0}
+        devices, "_compiler_options", lambda *_: {"xla_backend_optimization_level": 0}
     )
     placement, taken = programs_memory(plan, form, n, sets)
     assert placement.memory / 5 < taken <= placement.memory <= plan.memory
@@ -96,3 +97,15 @@ def test_rows_that_alone_exceed_the_budget_do_not_slow_every_step():
     )
     assert long.memory > machine.memory >= wide.memory
     assert long.backend.room == machine.backend.room > wide.backend.room
+
+
+@pytest.mark.slow
+def test_a_long_search_on_one_core_does_not_grow_the_heap():
+    """With XLA's defaults, JAX 0.12 leaves 0.4 MB behind for each tile, which here is 4 GB."""
+    script = (
+        "import resource, numpy as np, jaxmix as jm\n"
+        "x = np.random.default_rng(0).normal(size=(60_000, 16))\n"
+        "jm.fit(x, 9, estimator=jm.EM(tol=0, max_iter=200), starts=1, progress=False)\n"
+        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+    )
+    assert int(processes.output(["-c", script], 1, 600)) < 2 * 2**20
