@@ -54,7 +54,7 @@ def rates(replicates: int) -> None:
 def calls(cell: str, family: jm.Family | None) -> None:
     """Prints the seconds and the best BIC of a first call, and of later ones on other data."""
     found = []
-    for seed in range(2 if cell == "long" else 4):
+    for seed in range(1 if cell == "long" else 4):
         [x], started = CELLS[cell].draw(seed, 1), time.perf_counter()
         score = jm.select(x, family=family, criterion=jm.BIC(), progress=False).scores.min()
         found.append((time.perf_counter() - started, score))
@@ -68,10 +68,11 @@ def speed(name: str) -> None:
         return np.array(json.loads(processes.output(["-c", code], 1, 3600, **fresh)))
 
     every, full = timed("None"), timed("jm.Gaussian()")
-    warm = every[1:, 0].mean()
     row = [CELLS[name].name, f"first {every[0, 0]:.1f} s (full only: {full[0, 0]:.1f} s)"]
-    row.append(f"warm {warm:.2f} s (full only: {full[1:, 0].mean():.2f} s)")
-    if name != "long" and peers.is_installed("mclust"):
+    if len(every) > 1:  # Long data is timed once, since compiling is little of it.
+        warm = every[1:, 0].mean()
+        row.append(f"warm {warm:.2f} s (full only: {full[1:, 0].mean():.2f} s)")
+    if len(every) > 1 and peers.is_installed("mclust"):
         runs = [peers.mclust_default(CELLS[name].draw(seed, 1)) for seed in range(1, len(every))]
         seconds, scores = np.transpose([(run.seconds, run.log_likelihoods.min()) for run in runs])
         row.append(f"mclust {seconds.mean():.1f} s, {seconds.mean() / warm:.1f}×")

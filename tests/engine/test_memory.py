@@ -15,6 +15,7 @@ from jaxmix.search.plan import Plan
 from tests.engine.jobs import Geometric, Logistic
 
 MB = 2**20
+ALL = tuple(jm.Gaussian().structures(8)[::-1])
 
 
 def case(name, n, widths=(1, 0, 0), form=None, sets=1000, memory=256 * MB, max_k=9, **options):
@@ -33,6 +34,7 @@ CASES = [
     case("MinimumL2", 1000, estimator=jm.MinimumL2(), max_k=20),
     case("DoubleSmoothed", 30_000, estimator=jm.DoubleSmoothed()),
     case("8 columns", 10_000, (8, 0, 0)),
+    case("structures", 3000, (8, 0, 0), sets=1, family=ALL[0], kin=ALL),
     case("missing cells", 30_000, (8, 0, 0), {"missing": 4}, sets=1, memory=64 * MB),
     case("experts", 30_000, (1, 12, 3)),
     case("1,000 starts", 2000, (32, 0, 0), sets=1, starts=1000, memory=64 * MB),
