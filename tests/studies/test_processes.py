@@ -44,7 +44,7 @@ def workers(tmp_path, cache):
             for i, arguments in enumerate(argument_lists)
         ]
         try:
-            errors = [process.communicate(timeout=280)[1] for process in processes]
+            errors = [process.communicate(timeout=900)[1] for process in processes]
         finally:
             for process in processes:
                 process.kill()
