@@ -103,11 +103,11 @@ def test_rows_that_alone_exceed_the_budget_do_not_slow_every_step():
 
 @pytest.mark.slow
 def test_a_long_search_on_one_core_does_not_grow_the_heap():
-    """With XLA's defaults, JAX 0.12 leaves 0.4 MB behind for each tile, which here is 4 GB."""
+    """With XLA's defaults, JAX 0.12 leaves 0.4 MB behind for each tile."""
     script = (
-        "import resource, numpy as np, jaxmix as jm\n"
+        "import numpy as np, jaxmix as jm\n"
         "x = np.random.default_rng(0).normal(size=(60_000, 16))\n"
         "jm.fit(x, 9, estimator=jm.EM(tol=0, max_iter=200), starts=1, progress=False)\n"
-        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     assert int(processes.output(["-c", script], 1, 600)) < 2 * 2**20
