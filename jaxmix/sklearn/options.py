@@ -41,7 +41,7 @@ class Estimator(BaseEstimator):
             case "gaussian":
                 return None if is_auto else Gaussian(code)
             case "t":
-                return StudentT().structures(p) if is_auto and p > 1 else StudentT(None, code)
+                return StudentT().structures(p) if is_auto else StudentT(None, code)
             case "laplace" if code[0] == "V":
                 return Laplace()
         raise ValueError(

@@ -25,8 +25,6 @@ from jaxmix_kernels import conditioned
 
 MOST_JOINT_COLUMNS = 64
 """A search of several structures holds all their matrices at once, and each as a full one."""
-_OF_WIDE_DATA = ("VVV", "EEE", "VVI")
-"""Beyond that, each has a search of its own, so few are compared."""
 
 
 class Elliptical(DensityGenerator, Family):
@@ -127,8 +125,7 @@ class Elliptical(DensityGenerator, Family):
         """The families that a selection compares by default. Widest first, since those of one
         component often coincide, and the first of them is the plainest to read.
         """
-        codes = reversed(STRUCTURES) if p <= MOST_JOINT_COLUMNS else _OF_WIDE_DATA
-        return [*map(self.with_structure, codes)]
+        return [*map(self.with_structure, reversed(STRUCTURES))] if self.kinship(p) else [self]
 
     def joint_model(self, kin: Sequence[Any], form: Form, bounds: Bounds) -> Model:
         structures = tuple(family.structure for family in kin)
