@@ -54,6 +54,8 @@ class _Compiled(NamedTuple):
 
 _programs: OrderedDict[Hashable, list[_Compiled]] = OrderedDict()
 _finding = threading.Lock()
+_cpu_compiler = ThreadPoolExecutor(1, "jaxmix-compiler")
+"""XLA uses every core for one stage, and holds up to half a gigabyte. At once, those would add."""
 _collective = threading.Lock()
 """Devices that add across each other must all start their programs in the same order."""
 
@@ -155,7 +157,7 @@ class Placement:
     def _compile(
         self, search: Search, counts: Any, data: Data, options: Options
     ) -> list[_Compiled]:
-        """Trace the stages in turn. Each compiles on a thread of its own meanwhile."""
+        """Trace the stages in turn, while other threads compile them."""
         stages, pool, is_large = [], ThreadPoolExecutor(), _tile_bytes(search, data) > _LARGE_TILE
 
         def begin(function: Any, static: Search | Stage, *arrays: Any) -> Any:
@@ -178,7 +180,8 @@ class Placement:
                     shardings,
                 )
                 lowered = jax.jit(program).lower(*shapes)
-            executable = pool.submit(lowered.compile, _compiler_options(devices[0], is_large))
+            compiler = _cpu_compiler if devices[0].platform == "cpu" else pool
+            executable = compiler.submit(lowered.compile, _compiler_options(devices[0], is_large))
             stages.append(_Compiled(executable, x64, shardings))
             return lowered.out_info
 
