@@ -91,6 +91,8 @@ class Data:
         jitter: (p, n): the variance of each tied response over its cell of the grid.
         averaged: whether log-densities are averaged over those cells even without the guard.
             It is set if and only if the rows have been screened.
+        has_many_values: (p,): whether each response has so many that no component should lie
+            on just one. Otherwise it is a scale of scores.
         rounding: (p,): if positive, the step of each response. Finite intervals then count per
             unit of length, and with no intervals it puts a floor under the scales.
         grain: (n,): where a point stands for a group of rows, that group's variance.
@@ -108,6 +110,7 @@ class Data:
     truncation: Any = None
     jitter: Any = None
     averaged: Any = None
+    has_many_values: Any = None
     grain: Any = None
     thinning: Any = None
     offset: Any = None

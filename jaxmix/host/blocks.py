@@ -82,7 +82,7 @@ def censored(data: Data, limits: Any) -> Data:
 def _blocks(tallies: list[Tally], policy: Policy) -> list[Block]:
     found = []
     for column, tally in enumerate(tallies):
-        positions = ties.blocks(tally)
+        positions = ties.blocks(tally, len(tallies) == 1)
         rest = Tally(*(np.delete(part, positions) for part in tally))
         for value, rows in zip(*(part[positions].tolist() for part in tally), strict=True):
             low, high = -np.inf, np.inf

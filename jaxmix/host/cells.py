@@ -29,7 +29,8 @@ def with_cells(data: Data, tallies: list[Tally], policy: Policy) -> Data:
     widths = np.array(
         [grid.widths_at(column) for grid, column in zip(grids, data.x.T, strict=True)]
     )
-    data = data.replace(jitter=widths**2 / 12 * ~data.is_interval)
+    has_many = np.array([tally.has_many_values for tally in tallies])
+    data = data.replace(jitter=widths**2 / 12 * ~data.is_interval, has_many_values=has_many)
     if policy.has_floor:
         return data.replace(rounding=np.array([tally.gap(0.25) for tally in tallies]))
     if not _is_coarse(data, tallies, grids, policy):

@@ -26,16 +26,20 @@ class Grid(NamedTuple):
     def of(tally: Tally) -> "Grid":
         """It is even if most values lie a whole number of usual gaps apart. A sparse one is not,
         but its cells are no narrower than its step. A heap was rounded more coarsely: its cell
-        would hold as many other rows again.
+        would hold as many other rows again. So was a busy value with none next to it.
         """
         if not tally.is_tied:
             return Grid(tally.values[:0], np.zeros(1), 0.0)
         values, counts = tally = _without_noise(tally)
         step, heaped = _step(tally, tally.gap(0.5)), heaps(tally)
-        if step and not len(heaped):
+        busy = np.flatnonzero((counts >= BLOCK_RATIO) & tally.has_many_values)
+        gaps = np.r_[np.inf, np.diff(values), np.inf]
+        gaps = np.minimum(gaps[busy], gaps[busy + 1])
+        if step and not len(heaped) and (gaps < _EDGE * step).all():
             return Grid(values[:0], np.array([step]), step)
         widths = np.full(len(values), step or _step(tally, tally.gap(0)))
         widths = widths if step else np.maximum(widths, _uneven(tally))
+        widths[busy] = np.maximum(widths[busy], gaps * bool(step))
         widths[heaped] = np.maximum(widths[heaped], tally.reach(heaped, counts[heaped]))
         changes = np.flatnonzero(np.diff(widths)) + 1
         return Grid(values[changes], widths[np.r_[0, changes]], step)

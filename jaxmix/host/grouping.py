@@ -107,6 +107,7 @@ def stacked(samples: Sequence[Data], capacity: int, placement: Placement) -> Dat
         None if first.truncation is None else each("truncation", None),
         rows("jitter") if form.has_ties else None,
         each("averaged", None) if form.has_ties else None,
+        each("has_many_values", np.zeros(p, bool)) if form.has_ties or form.intervals else None,
         labels=rows("labels") if form.has_labels else None,
     ).replace(**{name: rows(name) for name in form.known})
 

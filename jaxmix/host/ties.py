@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxmix.observations import Data
+from jaxmix.search.settings import GUARD
 
-BLOCK_RATIO = 5
-"""A block has this many times the rows that its place explains, and so at least this many."""
+BLOCK_RATIO = GUARD.block_ratio
 _FEWEST_FOR_BLOCKS = 20
 """Distinct values. With fewer, a column is a scale of scores, and any one of them may be common."""
 _NEIGHBOURS = 5
@@ -57,6 +57,10 @@ class Tally(NamedTuple):
         return float(np.partition(gaps, rank)[rank]) if len(gaps) else 0.0
 
     @property
+    def has_many_values(self) -> bool:
+        return len(self.values) >= _FEWEST_FOR_BLOCKS
+
+    @property
     def is_tied(self) -> bool:
         """More than by chance."""
         repeated = np.count_nonzero(self.counts >= 2)
@@ -77,7 +81,7 @@ def heaps(tally: Tally) -> Int[np.ndarray, " heaps"]:
     would gain ½ log n. Those two must be level with the next ones, as a narrow peak's are not.
     """
     counts = tally.counts
-    at = 2 + np.flatnonzero((counts[2:-2] >= BLOCK_RATIO) & (len(counts) >= _FEWEST_FOR_BLOCKS))
+    at = 2 + np.flatnonzero((counts[2:-2] >= BLOCK_RATIO) & tally.has_many_values)
     own, near, far = counts[at], counts[[at - 1, at + 1]], counts[at - 2] + counts[at + 2]
     level, near = np.minimum(near.max(0), own), near.sum(0)
     gain = own * np.log(own / level) - (1 + _CELL_LOSS) * (own - level)
@@ -85,12 +89,15 @@ def heaps(tally: Tally) -> Int[np.ndarray, " heaps"]:
     return at[(gain > np.log(counts.sum()) / 2) & is_level]
 
 
-def blocks(tally: Tally) -> Int[np.ndarray, " blocks"]:
+def blocks(tally: Tally, is_alone: bool) -> Int[np.ndarray, " blocks"]:
     """The positions of values far more common than those around them. Inside the column, they must
     also outdo its other ties, and what the density around them would put in their cell.
+
+    A smooth density falls to half at a sharp end. That counts if the column `is_alone`, since its
+    block is then an atom, and nothing is lost by it.
     """
     values, counts = tally
-    if len(values) < _FEWEST_FOR_BLOCKS or counts.max() < BLOCK_RATIO:
+    if not tally.has_many_values or counts.max() < BLOCK_RATIO:
         return np.zeros(0, int)
     rank = 1 + int(np.clip(len(values) // 20, 2, 20))
     expected = np.full(len(values), np.partition(counts, -rank)[-rank])
@@ -108,8 +115,10 @@ def blocks(tally: Tally) -> Int[np.ndarray, " blocks"]:
     others = counts[np.setdiff1d(heaps(tally), np.flatnonzero(is_block))]
     for end, inward in (0, counts), (-1, counts[::-1]):
         beside = max(inward[1 : _NEIGHBOURS + 1].max(), 1)
-        is_alone = (others >= counts[end]).sum() < 2
-        is_block[end] = is_alone and counts[end] >= BLOCK_RATIO * beside
+        explained = (beside + 1) / 2 if is_alone else beside
+        is_block[end] = (others >= counts[end]).sum() < 2 and counts[end] >= BLOCK_RATIO * explained
+    is_code = np.diff(values)[[0, -1]] > _WIDEST_JUMP * (values[-2] - values[1])
+    is_block[[0, -1]] |= is_code & (counts[[0, -1]] >= BLOCK_RATIO)
     return np.flatnonzero(is_block)
 
 

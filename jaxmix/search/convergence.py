@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from jaxmix.search import degeneracy, variants
+from jaxmix.search import degeneracy, ties, variants
 from jaxmix.search.problem import Problem, Progress, Search, Stage
 from jaxmix.search.pruning import ranking
 from jaxmix.search.settings import CONVERGENCE, ROUNDS
@@ -32,6 +32,8 @@ class _State(NamedTuple):
     needed: Bool[Array, " orders"]
     """The others are only evaluated."""
     pending: Bool[Array, " orders"]
+    charge: Float[Array, " orders"]
+    """For components on one tied value."""
     inherited: Any = None
     """Among variants, the height of the last fit that it went on from in place of its own."""
 
@@ -54,7 +56,9 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
         return lax.while_loop(lambda state: state.pending.any(), attempt, state), None
 
     needed, nowhere = ~before.pruned[-len(orders) :], wanted & False
-    start = _State(fits, fits, nowhere, nowhere, nowhere, needed, wanted)
+    start = _State(
+        fits, fits, nowhere, nowhere, nowhere, needed, wanted, jnp.zeros_like(fits.objective)
+    )
     if of_variant is not None:
         start = start._replace(inherited=jnp.full_like(fits.objective, -jnp.inf))
     start = varying_like(problem.n, start)
@@ -67,7 +71,8 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
         )
     is_held = end.guarded & (not search.model.has_penalty)
     converged = is_held | (fits.remaining < problem.options.tol)
-    found = Progress(fits, end.guarded, converged, ~end.needed, before.needs_precision)
+    on_ties = ties.is_unearned(search, end.fits.log_likelihood, end.charge)
+    found = Progress(fits, end.guarded, converged, ~end.needed, before.needs_precision, on_ties)
     if of_variant is None:
         return found
     return variants.no_worse_than_within(search, problem.options.tol, found)
@@ -125,7 +130,10 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     strength = strength if of_variant is None else strength[of_variant, None]
     collapsed &= degeneracy.has_collapsed(search, problem, state.anchor, fits, strength)
     heights = jnp.where(collapsed, jnp.nan, fits.log_likelihood)
-    needed = ranking(search, problem, heights, thinning).needed
+    is_new = state.pending & ~is_coreset
+    charge = jnp.where(is_new, ties.charges(stage, problem, fits, is_wanted=is_new), state.charge)
+    on_ties = ties.is_unearned(search, heights, charge)
+    needed = ranking(search, problem, jnp.where(on_ties, jnp.nan, heights), thinning).needed
     is_short = needed & ~(fits.remaining < tol) & (fits.steps < most) & ~is_held
     feasible = (state.feasible | state.pending) & ~collapsed
     # A real cluster shrinks too, from an anchor that a coreset kept wide. So it is tried again.
@@ -140,14 +148,17 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
         feasible,
         needed,
         collapsed | lifts | (is_short & feasible & jnp.isfinite(fits.objective)),
+        charge,
         state.inherited,
     )
-    return state if of_variant is None else _inheriting(search, state, tol, ~is_coreset)
+    return state if of_variant is None else _inheriting(search, state, tol, ~is_coreset, on_ties)
 
 
-def _inheriting(search: Search, state: _State, tol: Array, is_on_rows: Array) -> _State:
+def _inheriting(
+    search: Search, state: _State, tol: Array, is_on_rows: Array, on_ties: Array
+) -> _State:
     """A fit that has ended below one of a variant nested in its own goes on from there."""
-    inner = variants.best_within(search, state.fits)
+    inner = variants.best_within(search, state.fits, on_ties)
     is_below = inner.log_likelihood > jnp.maximum(state.fits.log_likelihood, state.inherited) + tol
     goes = (
         is_on_rows & state.needed & ~state.pending & is_below & jnp.isfinite(state.fits.objective)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxmix.families.model import TINY_MASS
+from jaxmix.search import ties
 from jaxmix.search.problem import Problem, Search, Stage
 from jaxmix.search.settings import GUARD, ROUNDS
 from jaxmix.solvers.loop import Iterate
@@ -36,14 +37,17 @@ def handicap(
     return jnp.where(live, each, 0).sum(-1)
 
 
-def merit(stage: Stage, rivals: Iterate, order: Any, strength: Any) -> Float[Array, " starts"]:
-    """The objective without the guard's penalty, less the handicap. A start with an empty
-    component, or with a spike that no penalty holds back, counts only if all are so.
+def merit(
+    stage: Stage, problem: Problem, rivals: Iterate, order: Any, strength: Any
+) -> Float[Array, " starts"]:
+    """The objective without the guard's penalty, less the handicap and the charge for ties. A start
+    with an empty component, or with a spike that no penalty holds back, counts only if all are so.
     """
     search = stage.search
     live, log_volume = search.orders <= order, log_scales(search, rivals).sum(-1)
     value = rivals.log_likelihood if stage.objective.is_likelihood else rivals.objective
     value -= handicap(rivals.mass, log_volume, live, strength)
+    value -= ties.charges(stage, problem, rivals, is_rough=True)
     is_regular = jnp.isfinite(value) & ~has_empty(rivals.mass, live)
     if not search.model.has_penalty:
         is_regular &= ~has_spike(rivals.mass, live, strength)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from jaxmix.families.elliptical import boxes
+from jaxmix.families.elliptical import cubature
 from jaxmix.families.model import Model
 from jaxmix.search.settings import STARTS
 from jaxmix_kernels import Layout
@@ -29,7 +29,7 @@ def of_row(model: Model, k: int, layout: Layout, itemsize: int) -> int:
         numbers += 4 * k * model.size
     if form.needs_cdf:  # A box's probability at every node, and all that its gradient keeps.
         sides = max(form.intervals, 1)
-        nodes = len(boxes.rule(sides, np.dtype(f"f{itemsize}"))[1])
+        nodes = len(cubature.rule(sides, np.dtype(f"f{itemsize}"))[1])
         numbers += k * sides * (48 * nodes + 8 * (form.missing + sides) * columns)
     return numbers * itemsize
 

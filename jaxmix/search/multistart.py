@@ -14,10 +14,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmix.search import degeneracy, footprint
+from jaxmix.search.posterior import Posterior
 from jaxmix.search.problem import Problem, Progress, Search, Stage
 from jaxmix.search.pruning import ranking
 from jaxmix.search.settings import GUARD, ROUNDS, STARTS
-from jaxmix.search.starts import Posterior, Starts, Thetas, uniforms_for
+from jaxmix.search.starts import Starts, Thetas, uniforms_for
 from jaxmix.solvers.loop import Goal, Iterate
 from jaxmix.tracing import any_in_batch, cast, varying_like, where
 
@@ -207,7 +208,7 @@ class _Rounds:
         runs = (is_contested | (np.arange(len(thetas)) == 0)) & is_wanted
         rivals = self._rivals(thetas, runs, order, jnp.where(is_full, steps, ROUNDS.brief_steps))
         strength, is_own = self.stage.strength(self.problem, self.turn), search.orders == order
-        merit = degeneracy.merit(self.stage, rivals, order, strength)
+        merit = degeneracy.merit(self.stage, self.problem, rivals, order, strength)
         winner = jax.tree.map(lambda leaf: leaf[merit.argmax()][None], rivals)
         exists = merit.max() > -jnp.inf
         fits = where(is_own & exists, winner, state.fits)

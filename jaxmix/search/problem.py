@@ -68,6 +68,8 @@ class Progress(NamedTuple):
     converged: Bool[Array, " orders"]
     pruned: Bool[Array, " orders"]
     needs_precision: Bool[Array, ""]
+    on_ties: Any = None
+    """After convergence, whether a fit owes its height to a component on one tied value."""
 
 
 class Target(NamedTuple):

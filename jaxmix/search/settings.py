@@ -113,6 +113,8 @@ class Guard:
     """A component with fewer rows than this adds nothing to the likelihood."""
     real: float = 3
     """Above this many times the strength, a narrow component is worth more precision."""
+    block_ratio: int = 5
+    """A block of ties has this many times the rows around it, and so at least this many."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Status(enum.StrEnum):
     GUARDED = "guarded"
     """The plain likelihood would collapse a component, so this is the penalised fit."""
     REDUNDANT = "redundant"
-    """A component is empty, or repeats another: the order below fits as well."""
+    """A component is empty, or repeats another: the order below fits as well, ties aside."""
     MAX_ITER = "max_iter"
     PRUNED = "pruned"
     """The criterion could not choose this order, so it was left short of its maximum."""
@@ -96,7 +96,7 @@ def _of_orders(search: Search, origin: Origin, progress: Progress) -> Solution:
     has_labels = search.model.form.has_labels
     if has_labels:  # A copy would take weight from the rows that are known to be the original's.
         least_mass = jnp.inf
-    fits, repeats = _no_worse_than_below(fits, exists, orders, least_mass)
+    fits, repeats = _no_worse_than_below(fits, exists, progress.on_ties, orders, least_mass)
     named = jax.vmap(functools.partial(described, search, origin, sort=not has_labels))(fits, live)
 
     is_idle = (live & (named["weights"] * n < search.objective.least_rows)).any(1)
@@ -165,13 +165,17 @@ def _sorted(search: Search, keys: Float[Array, "k keys"], live: Bool[Array, " k"
 
 
 def _no_worse_than_below(
-    fits: Iterate, exists: Bool[Array, " orders"], orders: np.ndarray, least_mass: Any
+    fits: Iterate,
+    exists: Bool[Array, " orders"],
+    on_ties: Bool[Array, " orders"],
+    orders: np.ndarray,
+    least_mass: Any,
 ) -> tuple[Iterate, Bool[Array, " orders"]]:
-    """An order that fits worse than a lower one becomes that fit, with its heaviest component
-    shared among copies.
+    """An order that fits worse than a lower one, or better only by lying on ties, becomes that fit,
+    with its heaviest component shared among copies.
     """
     own, components = np.arange(len(orders)), np.arange(orders[-1])
-    values = jnp.where(exists, fits.log_likelihood, -jnp.inf)
+    values = jnp.where(exists & ~on_ties, fits.log_likelihood, -jnp.inf)
     best = jnp.where(own <= own[:, None], values, -jnp.inf).argmax(1)
     copies: Any = (own - best + 1).astype(values.dtype)
     repeats = exists & (values < values[best]) & (fits.mass.max(1)[best] >= copies * least_mass)

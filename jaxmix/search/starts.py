@@ -6,7 +6,7 @@ they serve every family.
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,36 +17,17 @@ from jaxmix.observations import Data
 from jaxmix.search import degeneracy, footprint, gating, partitions
 from jaxmix.search.insertion import crowded_cells
 from jaxmix.search.ordering import ranks
+from jaxmix.search.posterior import Posterior, in_blocks, layout_for, log_densities
 from jaxmix.search.problem import Search
 from jaxmix.search.settings import STARTS
 from jaxmix.solvers.loop import Iterate
 from jaxmix.tracing import repeat
-from jaxmix_kernels import Layout, einsum
+from jaxmix_kernels import einsum
 
 Thetas = Float[Array, "starts k parameters"]
 
 _LARGEST_LOG_RATIO = 60.0
 """Of two densities: sums of such ratios stay within float32."""
-
-
-class Posterior(NamedTuple):
-    log_density: Float[Array, " n"]
-    responsibility: Float[Array, "k n"]
-    log_likelihood: Float[Array, ""]
-
-    @staticmethod
-    def of(search: Search, fit: Iterate, data: Data, context: Any) -> "Posterior":
-        """By the components' average weights. Padding has no mass."""
-        joint = _log_densities(search, fit.theta[:, search.mixing :], data)
-        joint += jnp.log(fit.mass / data.weight.sum())[:, None]
-        if search.model.form.has_noise:
-            rest = jnp.maximum(1 - fit.mass.sum() / data.weight.sum(), TINY_MASS)
-            joint = jnp.vstack([joint, jnp.log(rest) + search.model.log_noise(data, context)])
-        relative = jnp.exp(joint - (top := joint.max(0)))
-        log_density = top + jnp.log(total := relative.sum(0))
-        return Posterior(
-            log_density, relative[: search.max_k] / total, (log_density * data.weight).sum()
-        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,7 +119,7 @@ class Starts:
             return partitions.halves(search.model.deviations(free, self.data), share, self.uniforms)
 
         free = self.base.theta[:, search.mixing :]
-        sides, whitener = _in_blocks(search, self.data, halves, free, self._share)
+        sides, whitener = in_blocks(search, self.data, halves, free, self._share)
         cuts = partitions.with_halves(sides, groups(whitener))
         parts = jnp.stack([cuts.taken, ~cuts.taken], axis=1) * self._share[cuts.parent, None]
         return cuts, parts.reshape(-1, len(self.data))
@@ -152,7 +133,7 @@ class Starts:
 
         starts = footprint.starts_at_once(search.starts)
         count = partitions.count_of_neighbourhoods(search.max_k, whitener.shape[1], starts)
-        distances = functools.partial(_in_blocks, search, self.data, of_block)
+        distances = functools.partial(in_blocks, search, self.data, of_block)
         return partitions.neighbourhoods(
             self._share, self._fewest, count, self.uniforms[0], distances
         )
@@ -160,11 +141,11 @@ class Starts:
     def _started(self, shares: partitions.Shares) -> Float[Array, "k parameters"]:
         search = self.search
         logits = jnp.log(shares.sum(1, keepdims=True) + TINY_MASS)
-        layout = _layout(search, self.data)
+        layout = layout_for(search, self.data)
         start = functools.partial(
             search.model.start, data=self.data, context=self.context, layout=layout
         )
-        free = _in_blocks(search, self.data, start, shares)
+        free = in_blocks(search, self.data, start, shares)
         return jnp.hstack([jnp.pad(logits, ((0, 0), (0, search.mixing - 1))), free])
 
     def _splits(
@@ -206,7 +187,7 @@ class Starts:
         responsibility, after a few EM steps that share its weight between the parts.
         """
         search, posterior, weight = self.search, self.posterior, self.data.weight
-        n, log_ratio = weight.sum(), _log_densities(search, free, self.data) - posterior.log_density
+        n, log_ratio = weight.sum(), log_densities(search, free, self.data) - posterior.log_density
         ratio = jnp.exp(jnp.minimum(log_ratio, _LARGEST_LOG_RATIO)).reshape(*mass.shape, -1) / n
         others = jnp.maximum(1 - posterior.responsibility[parent], jnp.finfo(n.dtype).eps)
 
@@ -218,23 +199,6 @@ class Starts:
 
         mass, total = repeat(STARTS.weight_steps, step, (mass, others))
         return einsum("cn,n->c", jnp.log(total), weight), mass
-
-
-def _log_densities(search: Search, free: Free, data: Data) -> Float[Array, "k n"]:
-    each = functools.partial(search.model.log_densities, data=data, layout=_layout(search, data))
-    return _in_blocks(search, data, each, free)
-
-
-def _in_blocks(search: Search, data: Data, function: Callable[..., Any], *stacked: Array) -> Any:
-    """For work that makes a copy of the data for each component or candidate."""
-    each = footprint.of_candidate(search.model, len(data), data.values.dtype.itemsize)
-    return search.backend.in_blocks(function, *stacked, each=each)
-
-
-def _layout(search: Search, data: Data) -> Layout:
-    """Starts take all their rows at once, so the products' features may have no room."""
-    features = footprint.of_features(search.model, len(data), data.values.dtype.itemsize)
-    return search.layouts[0] if features <= search.backend.room else "xla"
 
 
 def uniforms_for(seed: UInt32[Array, " 2"], counters: tuple[Any, ...], count: int) -> Array:

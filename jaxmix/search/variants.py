@@ -88,10 +88,10 @@ def highest_within(
     return heights.argmax(1), heights.max(1)
 
 
-def best_within(search: Search, fits: Iterate) -> Iterate:
+def best_within(search: Search, fits: Iterate, on_ties: Bool[Array, " fits"]) -> Iterate:
     """For each candidate, that fit. It is also a point of the candidate's own variant."""
     count = len(search.asked_orders)
-    heights = jnp.where(jnp.isfinite(fits.objective), fits.log_likelihood, jnp.nan)
+    heights = jnp.where(jnp.isfinite(fits.objective) & ~on_ties, fits.log_likelihood, jnp.nan)
     inner, height = highest_within(search, heights.reshape(-1, count))
     taken = jax.tree.map(itemgetter((inner * count + np.arange(count)).ravel()), fits)
     return taken._replace(log_likelihood=height.ravel(), steps=fits.steps)
@@ -99,10 +99,11 @@ def best_within(search: Search, fits: Iterate) -> Iterate:
 
 def no_worse_than_within(search: Search, tol: Any, progress: Progress) -> Progress:
     """A fit that is pruned, or that the guard holds, may have ended below one that it contains."""
-    fits, inner = progress.fits, best_within(search, progress.fits)
+    fits, inner = progress.fits, best_within(search, progress.fits, progress.on_ties)
     lack = jnp.where(jnp.isfinite(fits.objective), inner.log_likelihood - fits.log_likelihood, 0)
     guarded = progress.guarded | (lack > tol)
-    return progress._replace(fits=where(lack > 0, inner, fits), guarded=guarded)
+    on_ties = progress.on_ties & ~(lack > 0)
+    return progress._replace(fits=where(lack > 0, inner, fits), guarded=guarded, on_ties=on_ties)
 
 
 def _is_searched(search: Search, problem: Problem) -> Bool[Array, " variants"]:
@@ -118,5 +119,5 @@ def _winner(
         return stage.solve(problem, 0, order, True, theta, goal)
 
     rivals = stage.search.backend.map(run, thetas, budgets)
-    merit = degeneracy.merit(stage, rivals, order, stage.strength(problem, 0))
+    merit = degeneracy.merit(stage, problem, rivals, order, stage.strength(problem, 0))
     return jax.tree.map(itemgetter(merit.argmax()), rivals)

@@ -122,6 +122,27 @@ def test_a_box_has_scipys_probability():
     )
 
 
+_TOO_FEW_NODES = pytest.mark.xfail(strict=True, reason="It would take about a million nodes.")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("p", "error"), [(4, 1e-6), (8, 0.01), pytest.param(8, 1e-6, marks=_TOO_FEW_NODES)]
+)
+def test_a_box_of_many_sides_has_the_probability_given_one_common_factor(p, error):
+    rng = np.random.default_rng(p)
+    loading = rng.uniform(-0.9, 0.9, p)
+    own = np.sqrt(1 - loading**2)
+    x, kind = rng.normal(loading * rng.normal(size=(20, 1)), own), rng.integers(3, size=(20, p))
+    low, high = np.where(kind == 0, -np.inf, x - 0.5), np.where(kind == 1, np.inf, x + 0.5)
+    factor, weights = special.roots_hermitenorm(200)
+    given = chance(stats.norm(loading * factor[:, None, None], own), low, high).prod(2)
+    cov = np.outer(loading, loading) + np.diag(own**2)
+    mixture = jm.Mixture(jm.Gaussian(), [1.0], [0 * own], covariance=[cov])
+    found = mixture.log_prob(jm.Intervals(low, high))
+    np.testing.assert_allclose(found, np.log(weights @ given / weights.sum()), 0, error)
+
+
 @pytest.mark.parametrize("truncation", [None, (-1.0, None)], ids=["whole", "truncated"])
 @pytest.mark.parametrize("family", [jm.Gaussian(), jm.Laplace(), jm.StudentT()], ids=repr)
 @pytest.mark.slow

@@ -44,9 +44,51 @@ def test_the_default_answer_is_right(case):
 @slow
 @pytest.mark.xfail(strict=True, reason="Averaging over the cells leaves them at about 0.62.")
 def test_the_ratings_scales_are_under_0_62(rng):
-    fits = jm.select_many([ties.ratings(rng) for _ in range(30)], family=jm.Gaussian())
-    variances = [np.diagonal(each.fits[2].mixture.covariance, axis1=1, axis2=2) for each in fits]
-    assert (np.max(variances, (1, 2)) < 0.62**2).mean() >= 0.9
+    found = jm.select_many([ties.ratings(rng) for _ in range(30)])
+    variances = [np.diagonal(each.best.mixture.covariance, axis1=1, axis2=2) for each in found]
+    assert np.mean([len(each) == 2 and each.max() < 0.62**2 for each in variances]) >= 0.9
+
+
+def largest_share_of_one_value(mixture, x):
+    joint = mixture.weights * stats.norm.pdf(x[:, None], mixture.loc, mixture.scale)
+    values, counts = np.unique(x, return_index=True, return_counts=True)[1:]
+    rows = (joint / joint.sum(1, keepdims=True))[values] * counts[:, None]
+    return (rows.max(0) / rows.sum(0)).max()
+
+
+@slow
+def test_no_component_lies_on_the_zeros_of_log_counts(rng):
+    datasets = [ties.tagged_counts(rng) for _ in range(20)]
+    for x, found in zip(datasets, jm.select_many(datasets), strict=True):
+        assert found.k > 1
+        assert largest_share_of_one_value(found.best.mixture, x) < 5 / 6
+
+
+@slow
+def test_a_cluster_that_another_column_sets_apart_may_lie_on_one_value(rng):
+    def draw():
+        counts = rng.poisson(np.repeat([0.05, 2, 20], [100, 200, 200]))
+        return np.c_[counts, rng.normal(np.repeat([0, 8, 16], [100, 200, 200]))]
+
+    for found in jm.select_many([draw() for _ in range(10)], family=jm.Gaussian()):
+        assert abs(found.best.mixture.loc - [0, 0]).sum(1).min() < 0.6
+
+
+def test_a_far_value_is_an_atom_although_others_are_as_common(rng):
+    x = np.r_[np.rint(rng.normal(50, 10, 1000)), [120] * 10]
+    assert [atom.value for atom in screened(x).findings.atoms] == [120]
+
+
+def test_zeros_three_times_as_common_as_ones_are_an_atom(rng):
+    x = np.r_[np.zeros(90), np.arange(1.0, 31).repeat(np.arange(30, 0, -1))]
+    assert [atom.value for atom in screened(x).findings.atoms] == [0]
+    assert screened(x[60:]).findings.atoms == ()
+
+
+def test_a_busy_value_has_the_cell_of_its_gap(rng):
+    rows, _ = screened(np.r_[np.arange(100.0), np.arange(110.0, 200, 10)].repeat(6))
+    widths = dict(zip(rows.x[:, 0], np.sqrt(12 * rows.jitter[0]), strict=True))
+    assert (widths[50], widths[150]) == pytest.approx((1, 10))
 
 
 def test_an_end_block_is_a_limit_where_the_rest_stops_short(rng):

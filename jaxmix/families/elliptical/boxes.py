@@ -1,25 +1,24 @@
 """The probability of an interval, and under a Gaussian that of a box, as logarithms."""
 
-import functools
-import itertools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.scipy import special
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxmix import linalg
+from jaxmix.families.elliptical.cubature import rule
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.tables import DataError
 from jaxmix_kernels import Components, Points, conditioned, einsum, log_joint, split
 
 MOST_SIDES = 16
 """The most cells of a row that may be intervals."""
-_NODES_PER_SIDE = {np.dtype(np.float64): (32, 24, 12), np.dtype(np.float32): (8, 5)}
-"""For boxes of 2, 3, … sides. Beyond those, a product rule would have too many nodes."""
-_SOBOL_POINTS = {np.dtype(np.float64): 512, np.dtype(np.float32): 32}
+_UNORDERED = 3
+"""Up to so many sides, the rule is exact enough in any order of them."""
 
 
 def check(family: DensityGenerator, p: int, sides: int) -> None:
@@ -65,9 +64,27 @@ def log_probabilities(
         is_spare.T + 0 * axes[:, 0].T
     )
     box = einsum("spn,ekpn->sekn", axes, offsets - mean)
-    is_open = (picked[:, None] & is_open).any(2) | is_spare[:, None]
+    is_open = ((picked[:, None] & is_open).any(2) | is_spare[:, None])[:, :, None]
+    if sides > _UNORDERED:
+        box, is_open, matrix = _narrowest_first(box, is_open, matrix)
     nodes = rule(sides, box.dtype) if family.covariance == "full" else rule(sides, None)
     return log_density + _log_box(family, box, is_open, linalg.cholesky(matrix), *nodes)
+
+
+def _narrowest_first(
+    box: Float[Array, "sides 2 k n"],
+    is_open: Bool[Array, "sides 2 1 n"],
+    matrix: Float[Array, "k n sides sides"],
+) -> tuple[Array, Bool[Array, "sides 2 k n"], Array]:
+    """The later sides then vary least, which makes the error about ten times smaller."""
+    is_open = jnp.broadcast_to(is_open, box.shape)
+    below = special.ndtr(box / jnp.sqrt(jnp.moveaxis(linalg.diagonal(matrix), -1, 0))[:, None])
+    chance = jnp.where(is_open[:, 1], 1, below[:, 1]) - jnp.where(is_open[:, 0], 0, below[:, 0])
+    order = jnp.argsort(lax.stop_gradient(chance), axis=0)
+    box, is_open = (jnp.take_along_axis(each, order[:, None], 0) for each in (box, is_open))
+    order = jnp.moveaxis(order, 0, -1)
+    matrix = jnp.take_along_axis(matrix, order[..., None], -2)
+    return box, is_open, jnp.take_along_axis(matrix, order[..., None, :], -1)
 
 
 def log_between(family: DensityGenerator, z: Float[Array, "2 *cells"], shape: Any) -> Array:
@@ -96,7 +113,7 @@ def _between(family: DensityGenerator, z: Array, shape: Any) -> tuple[Array, Arr
 def _log_box(
     family: DensityGenerator,
     box: Float[Array, "sides 2 k n"],
-    is_open: Any,
+    is_open: Bool[Array, "sides 2 #k n"],
     root: Float[Array, "k n sides sides"],
     levels: Float[np.ndarray, "sides-1 nodes"],
     weights: Float[np.ndarray, " nodes"],
@@ -114,7 +131,7 @@ def _log_box(
     for side in range(len(box)):
         shift = sum(root[..., side, i] * draw for i, draw in enumerate(draws))
         z = (box[side, :, None] - shift) / root[..., side, side]
-        z = jnp.where(is_open[side, :, None, None], infinities, z)
+        z = jnp.where(is_open[side, :, None], infinities, z)
         log_mass, log_below, is_mirrored = _between(family, z, shape)
         total += log_mass
         if side < len(levels):
@@ -125,22 +142,3 @@ def _log_box(
             draw = special.ndtri(jnp.clip(share, precision.tiny**0.5, 1 - precision.eps))
             draws.append(jnp.clip(jnp.where(is_mirrored, -draw, draw), *z))
     return jax.nn.logsumexp(total, axis=0)
-
-
-@functools.cache
-def rule(sides: int, dtype: np.dtype | None) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes in the unit cube, and their weights. Independent sides (no dtype) need only one."""
-    if dtype is None or sides == 1:
-        return np.full((sides - 1, 1), 0.5), np.ones(1)
-    if sides - 1 > len(counts := _NODES_PER_SIDE[dtype]):
-        from scipy.stats import qmc  # Slow to import.
-
-        count = _SOBOL_POINTS[dtype]
-        points = qmc.Sobol(sides - 1, scramble=False).random(count).T + 0.5 / count
-        return points, np.full(count, 1 / count)
-    # An open side makes the integrand singular at the cube's faces, so the nodes crowd there.
-    x, w = np.polynomial.legendre.leggauss(counts[sides - 2])
-    levels = 0.5 + (15 * x - 10 * x**3 + 3 * x**5) / 16
-    w = w * (1 - x**2) ** 2
-    grid = np.array([*itertools.product(range(len(x)), repeat=sides - 1)]).T
-    return levels[grid], (w / w.sum())[grid].prod(0)

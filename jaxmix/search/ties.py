@@ -1,0 +1,63 @@
+"""Components that lie on one tied value. A heap, or the sharp end of a grid, rewards one although
+it is no cluster. So it is charged as if it were `block_ratio` times as wide, which a cluster that
+other columns or a wide gap set apart can afford.
+"""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxmix.search import footprint
+from jaxmix.search.posterior import Posterior
+from jaxmix.search.problem import Problem, Search, Stage
+from jaxmix.search.settings import GUARD
+from jaxmix.solvers.loop import Iterate
+from jaxmix.tracing import any_in_batch
+
+
+def level_for(search: Search, levels: int, is_rough: bool) -> int:
+    """Where they are looked for. Nodes blur the values, so one column takes a finer level."""
+    return min((search.model.coreset == "nodes") + (not is_rough), levels - 1)
+
+
+def charges(
+    stage: Stage, problem: Problem, fits: Iterate, is_rough: bool = False, is_wanted: Any = True
+) -> Float[Array, " fits"]:
+    """In log-likelihood. That of a fit which is not wanted is unused."""
+    search, none = stage.search, jnp.zeros_like(fits.objective)
+    data = problem.levels[level_for(search, len(problem.levels), is_rough)]
+    is_charged = search.model.is_screened and stage.objective.is_likelihood
+    if data.has_many_values is None or not is_charged:
+        return none
+    x = data.values[: data.widths[0]]
+    if data.ends is not None:  # A censored cell's value only stands in for it.
+        x = jnp.where(jnp.isinf(data.ends).any(0), jnp.nan, x)
+
+    def charge(fit: Iterate) -> Float[Array, ""]:
+        posterior = Posterior.of(search, fit, data, problem.context)
+        share = posterior.responsibility * data.weight
+        mode = x[:, (jnp.log(share) + posterior.log_density).argmax(1), None]
+        on_mode = jnp.where(x[:, None] == mode, share, 0).sum(2)
+        is_block = on_mode > GUARD.block_ratio * jnp.maximum(share.sum(1) - on_mode, 1)
+        lies_on_one = (is_block & data.has_many_values[:, None]).any(0)
+        return math.log(GUARD.block_ratio) * (lies_on_one * fit.mass).sum()
+
+    def if_wanted(fit: Iterate, is_wanted: Bool[Array, ""], zero: Array) -> Array:
+        return lax.cond(any_in_batch(is_wanted), lambda: charge(fit), lambda: zero)
+
+    is_wanted = is_wanted & jnp.isfinite(fits.objective) & data.has_many_values.any()
+    each = search.max_k * footprint.of_candidate(search.model, len(data), x.dtype.itemsize)
+    return search.backend.map(if_wanted, fits, is_wanted, none, each=each)
+
+
+def is_unearned(
+    search: Search, log_likelihoods: Float[Array, " fits"], charges: Float[Array, " fits"]
+) -> Bool[Array, " fits"]:
+    """Whether a fit that is charged then falls short of a lower order."""
+    net = (log_likelihoods - charges).reshape(-1, count := len(search.asked_orders))
+    is_lower = np.tri(count, k=-1, dtype=bool)
+    return (charges > 0) & (is_lower & (net[:, None] > net[..., None])).any(2).ravel()
