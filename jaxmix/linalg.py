@@ -29,6 +29,14 @@ def matmul(a: Array, b: Array) -> Array:
     return _sum(a[..., i, None] * b[..., i, None, :] for i in range(a.shape[-1]))
 
 
+def inner_products(a: Float[Array, "a n"], b: Float[Array, "b n"]) -> Float[Array, "a b"]:
+    """Of every row with every row. For a few, a fused sum beats a library's blocking."""
+    if max(len(a), len(b)) > _SWEPT:
+        return matmul(a, b.T)
+    a, b = lax.optimization_barrier((a, b))  # Or each row would be computed anew for every pair.
+    return (a[:, None] * b).sum(2)
+
+
 def diagonal(matrices: Matrices) -> Float[Array, "*stack p"]:
     p = matrices.shape[-1]
     return matrices.reshape(*matrices.shape[:-2], p * p)[..., :: p + 1]
@@ -85,7 +93,9 @@ def solve_positive(matrix: Float[Array, "m m"], vector: Float[Array, " m"]) -> F
     """matrix⁻¹ · vector, or NaN if the matrix is not positive definite."""
 
     def solve(_: Any, vector: Array) -> Array:
-        return _solve_positive(lax.stop_gradient(matrix), vector[:, None])[:, 0]
+        system = lax.stop_gradient(matrix), vector[:, None]
+        on_cpu = _swept_solve if len(matrix) <= _SWEPT else _solve_positive
+        return lax.platform_dependent(*system, cpu=on_cpu, default=_solve_positive)[:, 0]
 
     return lax.custom_linear_solve(lambda x: (matrix * x).sum(1), vector, solve, symmetric=True)
 
@@ -122,6 +132,17 @@ def _one_at_a_time(function: Callable[..., Any], swept: Callable[..., Any] | Non
 @_one_at_a_time
 def _solve_positive(matrix: Matrices, columns: Array) -> Array:
     return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), columns)
+
+
+def _swept_solve(matrix: Float[Array, "m m"], columns: Float[Array, "m c"]) -> Array:
+    """Gauss–Jordan elimination. The pivots are all positive if the matrix is positive definite."""
+    index = np.arange(len(matrix), dtype=np.int32)
+
+    def eliminate(both: Array, j: Any) -> tuple[Array, None]:
+        row = both[j] / jnp.where(both[j, j] > 0, both[j, j], jnp.nan)
+        return jnp.where((index == j)[:, None], row, both - both[:, j, None] * row), None
+
+    return lax.scan(eliminate, jnp.hstack([matrix, columns]), index)[0][:, len(matrix) :]
 
 
 def _swept_cholesky(matrices: Matrices) -> Matrices:

@@ -29,6 +29,10 @@ class Reading(NamedTuple):
 class Family(eqx.Module):
     """The kind of distribution that a mixture's components have."""
 
+    # Equinox makes a pytree of each method that is looked up, which costs more than most calls
+    # do. A family holds no array, so it has no use for that.
+    __getattribute__ = object.__getattribute__
+
     @abc.abstractmethod
     def stored_form(self, given: Named, k: int) -> Named:
         """A user's parameters of k components, checked as far as they are concrete."""

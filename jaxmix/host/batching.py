@@ -165,8 +165,9 @@ class _Job:
         groups = grouping.screened(datasets, self.plan, self.each, self.machine.backend)
         for (form, capacity), samples in groups.items():
             by_order = defaultdict(list)
+            highest = functools.cache(functools.partial(self.machine.highest_order, form))
             for index, data in samples.items():
-                by_order[self.machine.highest_order(form, len(data))].append(index)
+                by_order[highest(len(data))].append(index)
             for max_k, indices in by_order.items():
                 machine = self.machine.up_to(max_k)
                 for where, placement in self._cut(indices, machine, form, capacity, chunk.share):

@@ -32,12 +32,20 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
     "xla_backend_optimization_level": 1,
+    "xla_cpu_experimental_ynn_fusion_type": "",
 }
-"""A search is hundreds of small kernels, and these halve the time that they take to compile."""
-_LARGE_TILE = 5 * 2**17
-_OF_LARGE_TILES: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
-"""Past about so many bytes, YNNPACK shares a tile's products among XLA's threads. While all of
-those are busy, the heap then grows with every tile, by gigabytes in a long search.
+"""A search is hundreds of small kernels, and these halve the time that they take to compile.
+Without YNNPACK, XLA can make one kernel of a whole loop, and its heap does not grow with each tile.
+"""
+_REORDERING: dict[str, Any] = {
+    "xla_cpu_enable_fast_math": True,
+    **{
+        f"xla_cpu_fast_math_honor_{what}": True
+        for what in ("nans", "infs", "division", "functions")
+    },
+}
+"""With all else honoured, this only lets sums be reordered, and so vectorised. It is for the
+solvers: standardising and its reverse depend on the order of their subtractions.
 """
 _SETS = PartitionSpec("sets")
 
@@ -158,7 +166,7 @@ class Placement:
         self, search: Search, counts: Any, data: Data, options: Options
     ) -> list[_Compiled]:
         """Trace the stages in turn, while other threads compile them."""
-        stages, pool, is_large = [], ThreadPoolExecutor(), _tile_bytes(search, data) > _LARGE_TILE
+        stages, pool = [], ThreadPoolExecutor()
 
         def begin(function: Any, static: Search | Stage, *arrays: Any) -> Any:
             given = counts, *arrays
@@ -181,7 +189,8 @@ class Placement:
                 )
                 lowered = jax.jit(program).lower(*shapes)
             compiler = _cpu_compiler if devices[0].platform == "cpu" else pool
-            executable = compiler.submit(lowered.compile, _compiler_options(devices[0], is_large))
+            chosen = _compiler_options(devices[0], isinstance(static, Stage))
+            executable = compiler.submit(lowered.compile, chosen)
             stages.append(_Compiled(executable, x64, shardings))
             return lowered.out_info
 
@@ -270,18 +279,11 @@ def _in_turn(function: Callable[..., Any], counts: Array, *arrays: Any) -> Any:
     )
 
 
-def _tile_bytes(search: Search, data: Data) -> int:
-    """What one fit works through at a time on the rows."""
-    stage = select.convergences(search, len(data))[-1]
-    each = stage.row_bytes(np.dtype(float).itemsize)
-    return each * (search.backend.tile_of(len(data), sum(data.widths), False, each) or len(data))
-
-
 @functools.cache
-def _compiler_options(device: jax.Device, has_large_tiles: bool) -> dict[str, Any]:
+def _compiler_options(device: jax.Device, is_solver: bool) -> dict[str, Any]:
     """Those that this version of XLA has."""
     options: dict[str, Any] = {}
-    wanted = _CPU_OPTIONS | (_OF_LARGE_TILES if has_large_tiles else {})
+    wanted = _CPU_OPTIONS | (_REORDERING if is_solver else {})
     for name, value in wanted.items() if device.platform == "cpu" else ():
         with contextlib.suppress(jax.errors.JaxRuntimeError), jax.default_device(device):
             jax.jit(lambda: None).lower().compile({name: value})

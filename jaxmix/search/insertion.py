@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxmix.observations import Data
@@ -32,12 +33,10 @@ def crowded_cells(
         sides = jnp.sqrt(sides**2 + 12 * data.grain)
 
     def most_crowded(cells: Array, log_mass: Array) -> Array:
-        terms = jnp.stack([weight, weight * log_mass], axis=1)
-        count, total = jax.ops.segment_sum(terms, cells, slots).T
+        count, total = (jax.ops.segment_sum(weight * each, cells, slots) for each in (1, log_mass))
         excess = jnp.maximum(jnp.log(count / n) - total / count, 0)
-        return (
-            cells == jnp.where(count > fewest, count * (excess + jnp.expm1(-excess)), -1).argmax()
-        )
+        gain = jnp.where(count > fewest, count * (excess + jnp.exp(-excess) - 1), -1)
+        return cells == lax.optimization_barrier(gain).argmax()  # Fused, it is not vectorised.
 
     log_mass = log_density + jnp.log(sides[:, : data.widths[0]]).sum(1)
     return jax.vmap(most_crowded)(cells.astype(jnp.int32), log_mass)

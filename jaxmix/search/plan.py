@@ -151,7 +151,9 @@ class Plan:
 
     def model_of(self, form: Form) -> Model:
         """Under the truncation, and beside any noise."""
-        form = self._completed(form)
+        window = self.window(form.widths[0])
+        truncated = 0 if window is None else int(np.isfinite(window).any(0).sum())
+        form = form._replace(truncated=truncated, has_noise=bool(self.noise))
         is_likelihood = self.estimator.objective.is_likelihood
         if form.has_labels and (
             form.widths[2] or form.truncated or self.noise or not is_likelihood
@@ -246,11 +248,6 @@ class Plan:
     def volume(self) -> float | None:
         """That of the noise's box, if it was given."""
         return None if isinstance(self.noise, bool | np.bool_) else float(self.noise)
-
-    def _completed(self, form: Form) -> Form:
-        window = self.window(form.widths[0])
-        truncated = 0 if window is None else int(np.isfinite(window).any(0).sum())
-        return form._replace(truncated=truncated, has_noise=bool(self.noise))
 
     def _has_plain_weights(self, widths: Widths) -> bool:
         return not (widths[2] or self.bounds.min_weight)
