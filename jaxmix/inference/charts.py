@@ -2,8 +2,9 @@
 the structure bends, which straight directions cannot say.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -14,34 +15,33 @@ from jaxmix.families.elliptical.structure import Structure
 from jaxmix.mixture import Mixture
 
 
-def curved_structure(mixture: Mixture) -> Structure | None:
-    family = mixture.family
-    is_curved = isinstance(family, Elliptical) and mixture.p > 1 and family.structure.is_curved
-    return family.structure if is_curved else None  # type: ignore[attr-defined]
-
-
-class Chart(NamedTuple):
+class Chart(eqx.Module):
     """Each component's axes, as (k, p, p), and its variances along them. NumPy or JAX."""
 
+    structure: Structure = eqx.field(static=True)
     axes: Any
     variances: Any
 
     @staticmethod
-    def of(matrices: Float[np.ndarray, "k p p"], structure: Structure) -> "Chart":
-        uneven = np.sqrt(np.arange(1, len(matrices) + 1))[:, None, None]
-        sources = {"V": matrices, "E": (uneven * matrices).sum(0)}
-        if structure.orientation in sources:
-            axes = np.linalg.eigh(sources[structure.orientation])[1]
-        else:
-            axes = np.eye(matrices.shape[-1])
-        axes = np.broadcast_to(axes, matrices.shape)
-        return Chart(axes, (axes * (matrices @ axes)).sum(1))
+    def of(mixture: Mixture) -> "Chart | None":
+        """None unless its structure is curved."""
+        family, matrices = mixture.family, mixture.scale_matrix
+        if not (
+            isinstance(family, Elliptical) and family.in_columns(mixture.p).structure.is_curved
+        ):
+            return None
+        values, own = np.linalg.eigh(matrices)
+        # Shared axes are read from the component that tells them apart best.
+        clearest = (np.diff(values) / values[:, -1:]).min(1).argmax()
+        choices = {"V": own, "E": own[clearest], "I": np.eye(mixture.p)}
+        axes = np.broadcast_to(choices[family.structure.orientation], matrices.shape)
+        return Chart(family.structure, axes, (axes * (matrices @ axes)).sum(1))
 
-    def at(self, step: Float[Array, " free"], structure: Structure) -> Float[Array, "k p p"]:
+    def at(self, step: Float[Array, " free"]) -> Float[Array, "k p p"]:
         """To second order, after this step in the log volumes, the log shapes and the angles."""
         k, p = self.variances.shape
         parts, used = [], 0
-        for copies, size in structure.parts(k, p):
+        for copies, size in self.structure.parts(k, p):
             own = step[used : (used := used + copies * size)].reshape(copies, size)
             parts.append(jnp.broadcast_to(own if copies else 0 * step[0], (k, size)))
         volume, shape, angles = parts

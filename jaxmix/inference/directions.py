@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from jaxmix.bounds import Bounds
 from jaxmix.families import Elliptical
-from jaxmix.inference.charts import Chart, curved_structure
+from jaxmix.inference.charts import Chart
 from jaxmix.mixture import Mixture
 from jaxmix.mixture.evaluation import in_float64
 from jaxmix.results import Fit
@@ -16,22 +16,26 @@ from jaxmix.results import Fit
 Directions = Float[np.ndarray, "directions *entries"]
 
 
-def free_directions(fit: Fit, bounds: Bounds) -> dict[str, Directions]:
+def free_directions(fit: Fit, bounds: Bounds, chart: Chart | None) -> dict[str, Directions]:
     """For each parameter, its own. One that is on a bound is held there."""
     mixture = fit.mixture
     assert mixture is not None
     # With a gate, the weights only record its average.
     names = [name for name in mixture.estimated if name != "weights" or mixture.gate is None]
     shapes = {name: (-1, *mixture.parameters[name].shape) for name in names}
-    return {name: np.reshape([*_of(fit, mixture, name, bounds)], shapes[name]) for name in names}
+    return {
+        name: np.reshape([*_of(fit, mixture, name, bounds, chart)], shapes[name]) for name in names
+    }
 
 
-def _of(fit: Fit, mixture: Mixture, name: str, bounds: Bounds) -> Iterator[np.ndarray]:
+def _of(
+    fit: Fit, mixture: Mixture, name: str, bounds: Bounds, chart: Chart | None
+) -> Iterator[np.ndarray]:
     value = mixture.parameters[name]
-    if name == "scale_matrix" and (structure := curved_structure(mixture)):
-        chart, zero = Chart.of(value, structure), np.zeros(structure.n_parameters(fit.k, mixture.p))
+    if name == "scale_matrix" and chart:
+        zero = np.zeros(chart.structure.n_parameters(fit.k, mixture.p))
         with in_float64():
-            slopes = jax.jit(jax.jacfwd(lambda step: chart.at(step, structure)))(zero)
+            slopes = jax.jit(jax.jacfwd(Chart.at, 1))(chart, zero)
         return iter(np.moveaxis(np.asarray(slopes), -1, 0))
     own = None if name in ("weights", "gate") else fit.family.directions(name, value)
     return own or (

@@ -13,7 +13,7 @@ from scipy import linalg, special
 
 from jaxmix.families import truncation
 from jaxmix.inference import intervals
-from jaxmix.inference.charts import Chart, curved_structure
+from jaxmix.inference.charts import Chart
 from jaxmix.inference.directions import Directions, free_directions
 from jaxmix.inference.replicates import require_level
 from jaxmix.inference.samplers import observed, source_of
@@ -112,13 +112,15 @@ def observed_information(fit: Fit, *, level: float = 0.95) -> Information:
         raise ValueError(f"The information does not apply: {obstacle} the likelihood. {_INSTEAD}")
     assert fit.mixture is not None
     # The atoms' weights are orthogonal to the components' parameters.
-    mixture, directions = fit.mixture.without_atoms(), free_directions(fit, plan.bounds)
+    mixture = fit.mixture.without_atoms()
+    chart = Chart.of(mixture)
+    directions = free_directions(fit, plan.bounds, chart)
     if not fit.on_bounds and sum(map(len, directions.values())) != fit.n_parameters - len(
         fit.atoms
     ):
         raise ValueError(f"The constraints of {fit.family!r} are not known here. {_INSTEAD}")
 
-    information = _information(mixture, directions, observed(fit))
+    information = _information(mixture, directions, chart, observed(fit))
     try:
         root = linalg.solve_triangular(linalg.cholesky(information), np.eye(len(information)))
     except (linalg.LinAlgError, ValueError):
@@ -132,13 +134,11 @@ def observed_information(fit: Fit, *, level: float = 0.95) -> Information:
 
 
 def _information(
-    mixture: Mixture, directions: dict[str, Directions], rows: Data
+    mixture: Mixture, directions: dict[str, Directions], chart: Chart | None, rows: Data
 ) -> Float[np.ndarray, "free free"]:
     """A block of rows at a time, so that one program serves every n in little memory."""
     total = np.zeros((sum(map(len, directions.values())),) * 2)
     names, cells = tuple(directions), tuple(inexact_cells(rows).items())
-    structure = curved_structure(mixture)
-    chart = structure and Chart.of(mixture.scale_matrix, structure)
     for start in range(0, len(rows) * bool(total.size), _BLOCK_ROWS):
         index = np.arange(start, start + _BLOCK_ROWS)
         weight = rows.weight[index % len(rows)] * (index < len(rows))
@@ -166,8 +166,8 @@ def _of_block(
             name: mixture.parameters[name] + jnp.tensordot(own, directions[name], 1)
             for name, own in steps.items()
         }
-        if chart and (structure := curved_structure(mixture)):
-            moved["scale_matrix"] = chart.at(steps["scale_matrix"], structure)
+        if chart:
+            moved["scale_matrix"] = chart.at(steps["scale_matrix"])
         at = Mixture.unchecked(mixture.family, mixture.parameters | moved)
         own = densities.log_prob(at, rows, **dict(cells))
         if rows.truncation is None:

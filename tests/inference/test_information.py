@@ -9,6 +9,7 @@ from scipy import differentiate, special, stats
 
 import jaxmix as jm
 from jaxmix.inference import observed_information
+from jaxmix.inference.charts import Chart
 from jaxmix.inference.directions import free_directions
 from jaxmix.observations import Data
 from jaxmix.results.single import Source
@@ -138,11 +139,19 @@ def test_a_family_of_ones_own_keeps_to_its_range():
 )
 def test_constraints_leave_as_many_directions_as_free_parameters(family, bounds, free):
     mixture, bounds = jm.Mixture(family, [0.5, 0.5], np.eye(2, 3), 1), jm.Bounds(**bounds)
-    directions = free_directions(fit_at(mixture, np.eye(3), bounds), bounds)
+    directions = free_directions(fit_at(mixture, np.eye(3), bounds), bounds, None)
     assert (
         sum(np.linalg.matrix_rank(d.reshape(len(d), -1)) for d in directions.values() if len(d))
         == free
     )
+
+
+def test_shared_axes_are_found_though_a_component_and_the_sum_have_ties():
+    axes = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+    variances = np.array([[1, 1, 5], [2, 4, 3], [4, 2, 3]])
+    matrices = (axes * variances[:, None]) @ axes.T
+    mixture = jm.Mixture(jm.Gaussian("VVE"), [1 / 3] * 3, np.eye(3), scale_matrix=matrices)
+    np.testing.assert_allclose(np.sort(Chart.of(mixture).variances), np.sort(variances))
 
 
 def test_a_parameter_on_a_bound_is_held():
