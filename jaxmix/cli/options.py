@@ -5,10 +5,13 @@ import itertools
 import re
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jaxmix as jm
 from jaxmix import data
+
+if TYPE_CHECKING:
+    from jaxmix.families.elliptical.structure import Structure
 
 ELLIPTICAL = {"gaussian": "Gaussian", "laplace": "Laplace", "t": "StudentT"}
 FAMILIES = ELLIPTICAL | {
@@ -31,12 +34,6 @@ CRITERIA = {
     "sbic": "SBIC",
     "slope": "SlopeHeuristic",
 }
-CODES = [volume + rest for rest in ("VV", "EV", "VE", "EE", "VI", "EI", "II") for volume in "VE"]
-COVARIANCES = {
-    f"{prefix}{shape}": (shape, bool(prefix))
-    for prefix in ("", "tied-")
-    for shape in ("full", "diagonal", "spherical")
-} | {code: (code, False) for code in CODES}
 _TAKE_A_NUMBER = ("t", "binomial", "von-mises", "nu-bic", "eps-bic")
 _ALIASES = {"normal": "gaussian", "studentt": "t", "student": "t", "tied": "tied-full"}
 
@@ -67,13 +64,11 @@ def one_of(names: Collection[str]) -> Callable[[str], Choice]:
     return choice
 
 
-def some_of(names: Collection[str], all_of: Collection[str] = ()) -> Callable[[str], list[Choice]]:
-    """The same for a list with commas, or "all", which by default is every name."""
+def some_of(names: Collection[str], all_of: Collection[str]) -> Callable[[str], list[Choice]]:
+    """The same for a list with commas, or for the word "all"."""
 
     def choices(text: str) -> list[Choice]:
-        return list(
-            map(one_of(names), (all_of or names) if text.lower() == "all" else text.split(","))
-        )
+        return list(map(one_of(names), all_of if text.lower() == "all" else text.split(",")))
 
     return choices
 
@@ -86,21 +81,36 @@ def column_family(text: str) -> tuple[str, Any]:
     return column, one_of(FAMILIES)(family)
 
 
-def families(
-    kinds: Sequence[Sequence[Choice]], structures: Sequence[Sequence[Choice]], p: int
-) -> list[Any]:
+def structures(lists: Sequence[str]) -> list["Structure"]:
+    """Those of --covariance. Their names come with JAX, so the parser leaves them as text."""
+    from jaxmix.families.elliptical.structure import NAMES, STRUCTURES
+
+    codes = {"tied-" * tied + shape: code for code, (shape, tied) in NAMES.items()}
+    codes |= {code: code for code in STRUCTURES}
+    choices = some_of(codes, [*reversed(STRUCTURES)])
+    try:
+        return [STRUCTURES[codes[each.name]] for text in lists for each in choices(text)]
+    except argparse.ArgumentTypeError as error:
+        raise ValueError(f"--covariance: {error}") from None
+
+
+def families(kinds: Sequence[Sequence[Choice]], covariances: Sequence[str], p: int) -> list[Any]:
     """Each family with each covariance structure that is distinct for `p` columns."""
-    forms = [jm.Gaussian(*COVARIANCES[own.name]).structure for own in itertools.chain(*structures)]
-    codes = [form.code if p > 1 else form.volume * 3 for form in forms]
-    found = []
-    if codes != ["VVV"] and not any(n in ELLIPTICAL for n, _ in itertools.chain(*kinds)):
+    forms = structures(covariances)
+    if [form.code for form in forms] != ["VVV"] and not any(
+        name in ELLIPTICAL for name, _ in itertools.chain(*kinds)
+    ):
         raise ValueError("--covariance is for gaussian and t components; leave it out.")
+    distinct: dict[tuple[int, ...], str] = {}
+    for form in forms:  # Two are one model if each of their parts has as many free numbers.
+        distinct.setdefault(tuple(copies * size for copies, size in form.parts(2, p)), form.code)
+    found = []
     for name, numbers in itertools.chain(*kinds):
         family = getattr(jm, FAMILIES[name])
         if name not in ELLIPTICAL:
             found.append(family(*numbers))
         elif name != "laplace":
-            found += [family(*numbers, covariance=code) for code in codes]
+            found += [family(*numbers, covariance=code).in_columns(p) for code in distinct.values()]
         elif all(form.volume == "E" for form in forms):
             raise ValueError("Laplace components cannot be tied; leave out --covariance.")
         else:

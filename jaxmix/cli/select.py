@@ -45,9 +45,9 @@ def add_parser(commands: Any) -> None:
     add(
         "--covariance",
         **names,
-        type=options.some_of(options.COVARIANCES, options.CODES),
-        help=f"one or more of {', '.join(options.COVARIANCES)}, or all; default: all for several "
-        "columns, unless --family is given, and otherwise full",
+        help="one or more of full, diagonal and spherical, each also as in tied-full, a code such "
+        "as VVE, or all; default: all for several columns, unless --family is given, and otherwise "
+        "full",
     )
     add(
         "--noise",

@@ -109,7 +109,7 @@ def _frames(table: reading.Table, arguments: argparse.Namespace) -> dict[str, pd
 
 
 def _families(table: reading.Table, arguments: argparse.Namespace, p: int) -> list[Any]:
-    structures = arguments.covariance or [[options.Choice("full")]]
+    structures = arguments.covariance or ["full"]
     if not arguments.independent:
         return options.families(arguments.family or [[options.Choice("gaussian")]], structures, p)
     each = {

@@ -76,13 +76,18 @@ def test_several_covariances(cli):
 
 
 def test_names_of_families_and_criteria():
-    kinds = [options.some_of(options.FAMILIES)("Normal,t:5")]
-    structures = [options.some_of(options.COVARIANCES)("tied,diagonal")]
-    assert options.families(kinds, structures, 2) == [
+    kinds = [options.some_of(options.FAMILIES, ())("Normal,t:5")]
+    assert options.families(kinds, ["tied,diagonal"], 2) == [
         jm.Gaussian(tied=True),
         jm.Gaussian("diagonal"),
         jm.StudentT(5, tied=True),
         jm.StudentT(5, "diagonal"),
+    ]
+    assert len(options.families(kinds, ["all"], 2)) == 2 * 14
+    assert options.families(kinds, ["all"], 1)[:3] == [
+        jm.Gaussian(),
+        jm.Gaussian(tied=True),
+        jm.StudentT(5),
     ]
     named = options.one_of(options.CRITERIA)
     assert options.criterion(named("eps-bic:0.05"), "k") == jm.EpsBIC(0.05, alpha="k")
@@ -190,6 +195,7 @@ def test_experts(cli):
         ("select iris --by label --columns label", "named twice"),
         ("select iris --covariates Sepal.Width", "--response"),
         ("select iris --max-k 0", "max_k"),
+        ("select iris --covariance VVX", "--covariance: 'VVX' is not one of full"),
         ("select iris --max-k 2 --criterion slope", "at least 4 orders"),
         ("select iris --criterion sbic --alpha k", "--alpha"),
         ("select iris --plot a.doc", ".png"),
