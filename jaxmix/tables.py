@@ -1,6 +1,7 @@
 """Arrays, lists, Series and DataFrames as float64 columns, or an error that names the cause."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,8 @@ def numbers(x: Any, what: str) -> np.ndarray:
     advice = "Leave it out, or convert it to numbers."
     if not isinstance(x, np.ndarray) and "categor" in str(getattr(x, "dtype", "")).lower():
         raise DataError(f"There are categories in {what}. {advice}")
+    if isinstance(x, Sequence) and x:  # NumPy would copy all of it first.
+        check_size((len(x), *([len(x[0])] if isinstance(x[0], list | tuple) else [])), what)
     try:
         array = np.asarray(x)
     except ValueError as error:

@@ -7,13 +7,25 @@ import numpy as np
 import pandas as pd
 
 from jaxmix.cli.numerals import Notation
-from jaxmix.cli.sheet import CORNER_COLUMNS, CORNER_ROWS, Sheet, check_size
+from jaxmix.cli.sheet import CORNER_COLUMNS, CORNER_ROWS, MAX_COLUMNS, Sheet, check_size
+
+_MOST_PARTS = 4 * MAX_COLUMNS
+"""A column of lists is three parts of a Parquet schema."""
 
 
 def read_parquet(content: IO[bytes], notation: Notation) -> Sheet:
     import pyarrow.parquet as pq
 
-    file = pq.ParquetFile(content, buffer_size=2**16, pre_buffer=False)
+    try:
+        # The footer takes kilobytes of memory for each column, before any can be counted.
+        file = pq.ParquetFile(
+            content, buffer_size=2**16, pre_buffer=False, thrift_container_size_limit=_MOST_PARTS
+        )
+    except OSError as error:
+        raise ValueError(
+            f"The Parquet file is damaged, or has over {MAX_COLUMNS:,} columns or "
+            f"{_MOST_PARTS:,} row groups ({str(error).strip()})."
+        ) from error
     names = file.schema_arrow.names
     check_size(len(names), file.metadata.num_rows)
 

@@ -10,9 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-import numpy as np
-
-from jaxmix.cli import sheet
+from jaxmix.cli import extent, sheet
 from jaxmix.cli.layout import Head, Row, is_comment, is_numeral
 from jaxmix.cli.numerals import Notation
 from jaxmix.cli.output import tell
@@ -26,13 +24,11 @@ _NEARLY_ALL = 0.9
 """Not all, so that a stray remark cannot settle a doubt."""
 _PROSE_COMMA = r", |[(\[][^()\[\]]*,"
 """As in "Weight, kg" and "Time (h,min)", which may each be one name."""
-_LONGEST_LINE = 2**20
 
 
 def read(file: IO[bytes], arguments: argparse.Namespace, notation: Notation) -> sheet.Sheet:
     encoding = arguments.encoding or json.detect_encoding(file.read(4))  # Which Unicode it is.
-    file.seek(0)
-    lines = _count_lines(file)
+    lines = extent.checked_lines(file)
     try:
         text = io.TextIOWrapper(file, encoding, newline="")
     except LookupError as error:
@@ -51,25 +47,6 @@ def read(file: IO[bytes], arguments: argparse.Namespace, notation: Notation) -> 
     rows = _rows(_lines(text, first), first, separator)
     found = sheet.of_rows(rows, lines, arguments.header_row, notation, separator, check)
     return found._replace(may_cut_decimals=may_cut)
-
-
-def _count_lines(file: IO[bytes]) -> int:
-    """At the speed of the disk, so that a file past a limit is refused before any is parsed."""
-    feeds = returns = run = 0
-    while block := file.read(_LONGEST_LINE):
-        # A line that lies within one block is short enough.
-        ends = [end for end in (b"\n", b"\r") if end in block]
-        run += min(map(block.find, ends), default=len(block))
-        if run > _LONGEST_LINE:
-            raise ValueError(
-                f"Row {max(feeds, returns) + 1} has over {_LONGEST_LINE:,} bytes; rows must be "
-                "observations."
-            )
-        run = len(block) - 1 - max(map(block.rfind, ends)) if ends else run
-        codes = np.frombuffer(block, np.uint8)
-        feeds += int(np.count_nonzero(codes == 10)) if b"\n" in ends else 0
-        returns += int(np.count_nonzero(codes == 13)) if b"\r" in ends else 0
-    return max(feeds, returns) + bool(run)
 
 
 def _lines(text: IO[str], first: int) -> Iterator[str]:
@@ -160,7 +137,7 @@ def _rows(lines: Iterator[str], number: int, separator: str) -> Iterator[Row]:
     if separator == " ":
         # NumPy puts "# " before the names, and that is no column.
         lines = (re.sub("^# +", "#", line.replace("\t", " ").strip()) + "\n" for line in lines)
-    csv.field_size_limit(_LONGEST_LINE)
+    csv.field_size_limit(extent.LONGEST_LINE)
     reader = csv.reader(itertools.chain(lines, [_END]), delimiter=separator, skipinitialspace=True)
     first, spanning = number, []
     try:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmix.cli.measurements import CODES, sort_columns
+from jaxmix.cli.measurements import CODES, check_count, sort_columns
 from jaxmix.cli.numerals import NotNumbers
 from jaxmix.cli.output import listed, tell
 from jaxmix.cli.reading import Table
@@ -47,8 +47,8 @@ def checked_numbers(
     return given
 
 
-def discrete(table: Table, taken: Collection[str], has_categories: bool) -> list[str]:
-    """The columns to fit as categories, or else as counts, when none are named."""
+def discrete_candidates(table: Table, taken: Collection[str], has_categories: bool) -> list[str]:
+    """The columns that could be categories, or else counts."""
     numbers, left_out = sort_columns(table, taken, "--columns")
     kept = []
     for name in (name for name in table.cells if name not in taken):
@@ -59,6 +59,13 @@ def discrete(table: Table, taken: Collection[str], has_categories: bool) -> list
         else:
             is_kept = reason == CODES or (name in numbers and not np.nansum(numbers[name] % 1))
         kept += [name] * is_kept
+        check_count(len(kept), "--columns")
+    return kept
+
+
+def discrete(table: Table, taken: Collection[str], has_categories: bool) -> list[str]:
+    """The columns to fit as categories, or else as counts, when none are named."""
+    kept = discrete_candidates(table, taken, has_categories)
     what = "categories" if has_categories else "counts"
     if not kept:
         raise ValueError(f"No column of {what} was found. Name the columns with --columns.")

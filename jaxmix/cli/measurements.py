@@ -52,13 +52,6 @@ def sort_columns(
     columns: Columns = {}
     left_out: dict[str, str] = {}
 
-    def check_count() -> None:
-        if len(columns.keys() - left_out.keys()) > MAX_COLUMNS:
-            raise ValueError(
-                f"The file has over {MAX_COLUMNS} columns of measurements, which is the limit. "
-                f"Choose some with {option}, or transpose it if its rows are not observations."
-            )
-
     for name in (name for name in table.cells if name not in taken):
         if table.cells[name].dtype == "category":
             left_out[name] = "categories"
@@ -73,11 +66,20 @@ def sort_columns(
         if reason in (None, CODES):
             columns[name] = values
         if reason is None:
-            check_count()
+            check_count(len(columns.keys() - left_out.keys()), option)
     for name in _rating_items(columns):
         left_out.pop(name, None)
-    check_count()
-    return {name: values for name, values in columns.items() if name not in left_out}, left_out
+    kept = {name: values for name, values in columns.items() if name not in left_out}
+    check_count(len(kept), option)
+    return kept, left_out
+
+
+def check_count(count: int, option: str) -> None:
+    if count > MAX_COLUMNS:
+        raise ValueError(
+            f"The file has over {MAX_COLUMNS} columns of measurements, which is the limit. "
+            f"Choose some with {option}, or transpose it if its rows are not observations."
+        )
 
 
 def _rating_items(columns: Columns) -> list[str]:

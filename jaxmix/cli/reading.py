@@ -18,7 +18,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxmix import data, tables
-from jaxmix.cli import arrays, delimited, doubts, totals
+from jaxmix.cli import arrays, delimited, doubts, extent, totals
 from jaxmix.cli.layout import HEADER_ADVICE
 from jaxmix.cli.numerals import Notation
 from jaxmix.cli.output import STANDARD_INPUT, listed
@@ -59,11 +59,13 @@ class Table:
         return self.notation.numbers(self.cells[name])
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
-        if len(names) > tables.MAX_COLUMNS:
-            raise ValueError(
-                f"{len(names):,} columns are named; the limit is {tables.MAX_COLUMNS}."
-            )
+        check_named(len(names))
         return pd.DataFrame({name: self.numbers(name) for name in names})
+
+
+def check_named(count: int) -> None:
+    if count > tables.MAX_COLUMNS:
+        raise ValueError(f"{count:,} columns are named; the limit is {tables.MAX_COLUMNS}.")
 
 
 def read(arguments: argparse.Namespace, if_wide: Callable[[Table], None] | None = None) -> Table:
@@ -144,7 +146,7 @@ def _seekable(path: Path) -> Iterator[IO[bytes]]:
     with (
         contextlib.nullcontext(sys.stdin.buffer)
         if path == STANDARD_INPUT
-        else path.open("rb") as file
+        else path.open("rb", buffering=extent.BLOCK) as file
     ):
         is_packed = path.suffix.lower() == ".gz"
         if path != STANDARD_INPUT and file.seekable() and not is_packed:

@@ -17,6 +17,7 @@ from jaxmix.cli.measurements import measurements, sort_columns
 from jaxmix.cli.output import check_ending, check_targets, tell
 from jaxmix.cli.roles import Roles, some_rows
 from jaxmix.results import Selection, Selections, display
+from jaxmix.search.plan import Plan
 from jaxmix.storage.atomic import replacing
 
 
@@ -25,6 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_targets(outputs, [arguments.file])
     check_ending("--labels", arguments.labels, labels.ENDINGS)
     check_ending("--plot", arguments.plot, (".png", ".svg", ".pdf", ".jpg"))
+    _check_options(arguments)
     table = reading.read(arguments, if_wide=lambda corner: _check_width(corner, arguments))
     frames = _frames(table, arguments)
     columns = {role: list(frame) for role, frame in frames.items()}
@@ -55,6 +57,16 @@ def run(arguments: argparse.Namespace) -> None:
         print(display.as_text(summary.as_sections(result, columns)))
 
 
+def _check_options(arguments: argparse.Namespace) -> None:
+    """As far as that needs no data, since a long file takes minutes to read."""
+    options.structures(arguments.covariance or ())
+    options.criterion(arguments.criterion, arguments.alpha)
+    Plan.of(arguments.min_k, arguments.max_k, starts=arguments.starts, seed=arguments.seed)
+    for names in filter(None, (arguments.columns, arguments.covariates, arguments.concomitants)):
+        # Only the file shows whether a comma is part of a name, but no name has hundreds.
+        reading.check_named(max(len(names), *(len(each.split(",")) for each in names)))
+
+
 def _check_width(corner: reading.Table, arguments: argparse.Namespace) -> None:
     if arguments.columns or arguments.covariates or arguments.independent:
         return
@@ -64,7 +76,20 @@ def _check_width(corner: reading.Table, arguments: argparse.Namespace) -> None:
     for name in filter(None, named):
         with contextlib.suppress(ValueError):  # It may lie beyond the corner.
             taken += corner.find_all([name])
-    sort_columns(corner, taken, "--covariates" if arguments.response else "--columns")
+    are_discrete, has_categories = _kinds_of_values(corner, arguments)
+    if are_discrete and not arguments.response:
+        kinds.discrete_candidates(corner, taken, has_categories)
+    else:
+        sort_columns(corner, taken, "--covariates" if arguments.response else "--columns")
+
+
+def _kinds_of_values(table: reading.Table, arguments: argparse.Namespace) -> tuple[bool, bool]:
+    """Whether all the families are discrete, and whether any takes categories."""
+    families = _families(table, arguments, 1)
+    return (
+        all(family.are_discrete(1)[0] for family in families),
+        any(family.reading.has_categories for family in families),
+    )
 
 
 def _frames(table: reading.Table, arguments: argparse.Namespace) -> dict[str, pd.DataFrame]:
@@ -90,9 +115,8 @@ def _frames(table: reading.Table, arguments: argparse.Namespace) -> dict[str, pd
     if repeated := [name for name in taken if taken.count(name) > 1]:
         raise ValueError(f"Column {repeated[0]!r} is named twice; give it one role.")
 
-    families = _families(table, arguments, 1)
-    has_categories = any(family.reading.has_categories for family in families)
-    if not names["x"] and all(family.are_discrete(1)[0] for family in families):
+    are_discrete, has_categories = _kinds_of_values(table, arguments)
+    if not names["x"] and are_discrete:
         names["x"] = kinds.discrete(table, taken, has_categories)
     may_be_text = [
         *names.get("covariates", ()),

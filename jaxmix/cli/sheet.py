@@ -18,7 +18,7 @@ MAX_COLUMNS = 10_000
 MAX_UNPACKED_BYTES = 2**28
 """For input whose size shows only as it is read, so that a refusal is still quick."""
 CORNER_ROWS, CORNER_COLUMNS = 500, 2 * tables.MAX_COLUMNS
-_BLOCK_CELLS = 2**17
+_BLOCK_CELLS = 2**16
 
 
 class Sheet(NamedTuple):
@@ -38,7 +38,7 @@ def check_size(width: int, rows: int = 0) -> None:
         raise ValueError(f"The file has over {MAX_COLUMNS:,} columns; rows must be observations.")
     if rows * width > tables.MAX_CELLS:
         raise ValueError(
-            f"The file has over {tables.MAX_CELLS:,} cells: {rows:,} rows of {width:,}."
+            f"The file has over {tables.MAX_CELLS:,} cells: about {rows:,} rows of {width:,}."
         )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from types import FunctionType
@@ -75,7 +76,10 @@ class Design:
         cls, truth: Any, n: Any, seed: Seed, options: Mapping[str, Any], set_aside: bool = False
     ) -> "Design":
         """`set_aside` holds for the truths whose options do not say."""
-        sizes = list(n) if np.iterable(n) and not isinstance(n, str) else [n]
+        is_list = np.iterable(n) and not isinstance(n, str)
+        sizes = [*itertools.islice(n, MAX_GRID_CELLS + 1)] if is_list else [n]
+        if len(sizes) > MAX_GRID_CELLS:
+            raise ValueError(f"A study takes at most {MAX_GRID_CELLS:,} values of n.")
         for size in sizes:
             require_count("Each n", size, 1, MAX_CELLS)
         sizes = sorted({int(size) for size in sizes})

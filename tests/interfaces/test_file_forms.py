@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import jaxmix as jm
-from jaxmix.cli import arrays, doubts, reading, sheet
+from jaxmix.cli import arrays, doubts, extent, reading, sheet
 from jaxmix.cli.measurements import measurements
 
 TABLES = {name: jm.data.load(name)[::3] for name in ("iris", "tonedata", "acidity")}
@@ -155,9 +155,11 @@ def test_a_code_for_missing_stops_the_run_until_it_is_settled(cli, faithful):
     faithful[["waiting"]].mask(faithful.index.to_series() % 30 == 0, -999, axis=0).to_csv("a.csv")
     code, _, err = cli("select a.csv")
     assert (code, "add --missing -999" in err) == (2, True)
-    # An impossible order stops these two after reading, and before compiling.
-    assert "count as missing: 10" in cli("select a.csv --missing -999 --max-k 0").err
-    assert "max_k" in cli("select a.csv --missing= --max-k 0").err
+    # Too few orders stop these two after reading, and before compiling.
+    assert (
+        "count as missing: 10" in cli("select a.csv --missing -999 --max-k 2 --criterion slope").err
+    )
+    assert "4 orders" in cli("select a.csv --missing= --max-k 2 --criterion slope").err
 
 
 def test_nines_among_their_like_are_measurements(capsys):
@@ -232,7 +234,7 @@ def test_too_many_measurements_are_refused_before_the_file_is_read(cli, monkeypa
 def test_only_fitted_columns_count_towards_the_limit(cli):
     WIDE.to_csv("a.csv")
     for flags in "--response v256", "--columns v3":
-        assert "max_k" in cli(f"select a.csv {flags} --max-k 0").err
+        assert "4 orders" in cli(f"select a.csv {flags} --max-k 2 --criterion slope").err
     assert "limit is 256" in cli(f"select a.csv --columns {','.join(WIDE)}").err
 
 
@@ -252,8 +254,38 @@ def test_too_many_cells_are_refused_before_the_file_is_read(read, monkeypatch, e
     assert len(read(content, name=name).cells) == 1000
     monkeypatch.setattr(sheet.tables, "MAX_CELLS", 1999)
     monkeypatch.setattr(sheet, "_frame", None)
-    with pytest.raises(ValueError, match="over 1,999 cells: 1,000 rows of 2"):
+    with pytest.raises(ValueError, match="over 1,999 cells: about 1,000 rows of 2"):
         read(content, name=name)
+
+
+def test_options_past_a_limit_are_refused_before_the_file_is_read(cli, monkeypatch):
+    monkeypatch.setattr(reading, "read", None)
+    assert "max_k must be" in cli("select iris --max-k 101").err
+    assert "starts must be" in cli("select iris --starts 1001").err
+    for gap in ", ":
+        assert "limit is 256" in cli(f"select iris --columns {gap.join(WIDE)}").err
+
+
+def test_too_many_items_are_refused_before_the_file_is_read(cli, monkeypatch):
+    sheet_type = sheet.Sheet
+    monkeypatch.setattr(sheet, "Sheet", lambda *parts: sheet_type(*parts)._replace(whole=None))
+    pd.DataFrame(np.arange(4)[:, None] % 2 + 0 * WIDE).astype(int).to_csv("a.csv")
+    for family in "categorical", "poisson":
+        assert "over 256 columns" in cli(f"select a.csv --family {family}").err
+
+
+def test_a_parquet_footer_of_too_many_columns_is_not_loaded(cli, monkeypatch):
+    monkeypatch.setattr(arrays, "_MOST_PARTS", 100)
+    WIDE.to_parquet("a.parquet")
+    assert "has over 10,000 columns or 100 row groups" in cli("select a.parquet").err
+
+
+def test_a_long_file_s_lines_are_estimated_from_all_along_it(monkeypatch):
+    monkeypatch.setattr(extent, "COUNTED_BYTES", 2**20)
+    content = b"1,2\r\n" * 10**6 + b"1.0625,2.125\r\n" * 10**6
+    assert extent.checked_lines(io.BytesIO(content)) == pytest.approx(2 * 10**6, rel=0.02)
+    with pytest.raises(ValueError, match="A row has over"):
+        extent.checked_lines(io.BytesIO(content + b"1" * (2**20 + 1) + content))
 
 
 def test_an_endless_line(read):

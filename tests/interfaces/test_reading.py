@@ -176,10 +176,12 @@ def test_two_columns_of_whole_numbers_need_no_option(read, capsys, form):
 
 def test_naming_one_of_two_columns_settles_that_there_are_two(cli):
     pd.DataFrame({"a": HEIGHTS, "b": DIGITS}).to_csv("a.csv", index=False)
-    # An impossible order stops these after reading, and before compiling.
+    # Too few orders stop these after reading, and before compiling.
     for flags in "--columns A", "--weights b", "--response a --covariates b":
-        assert "max_k" in cli(f"select a.csv {flags} --max-k 0").err
-    assert "could be one number" in cli("select a.csv --columns a,b --max-k 0").err
+        assert "4 orders" in cli(f"select a.csv {flags} --max-k 2 --criterion slope").err
+    assert (
+        "could be one number" in cli("select a.csv --columns a,b --max-k 2 --criterion slope").err
+    )
 
 
 @pytest.mark.parametrize("name", ["waiting time", "Weight, kg", "a;b|c"])

@@ -168,6 +168,7 @@ REGRESSION = jm.Mixture(jm.Gaussian(), [0.5, 0.5], coef=[[0, 2], [1, -2]], scale
         ({"truth": normal, "losses": "hausdorff"}, "not a mixture"),
         ({"covariates": normal}, "takes no covariates"),
         ({"n": []}, "0 values of n"),
+        ({"n": range(1, 10**12)}, "at most 10,000 values of n"),
         ({"n": [100, 1.5]}, "Each n must be"),
         ({"replicates": 0}, "replicates must be"),
         ({"replicates": 10**8, "max_k": 9}, "the limit is 16"),
