@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import equinox as eqx
 
-from jaxmix.checks import require_finite
+from jaxmix.checks import require_finite, require_instance
 from jaxmix.families import Family
 from jaxmix.families.base import with_intercepts
 from jaxmix.families.model import Named
@@ -40,6 +40,7 @@ class MixtureTree(eqx.Module):
         return mixture
 
     def _store(self, family: Family, parameters: Named, names: Columns) -> None:
+        require_instance("names", names, Columns, "another mixture's .names")
         parameters = family.completed(parameters)
         fields: Named = {name: parameters.get(name) for name in _FIELDS}
         fields |= {"atoms": tuple(parameters.get("atoms", ())), "noise": parameters.get("noise")}

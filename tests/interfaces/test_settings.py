@@ -53,6 +53,13 @@ def test_a_wrong_type_is_named(make, name, good):
     make(**{name: np.asarray(good)[()]})
 
 
+@pytest.mark.parametrize("name", ["weights", "loc", "scale", "gate", "atoms", "noise", "names"])
+def test_a_mixture_names_a_parameter_of_the_wrong_type(name):
+    for wrong in "1", ["1", "2"], {"a": 1}, [1j, 2]:
+        with pytest.raises((ValueError, TypeError), match=name):
+            jm.Mixture(jm.Gaussian(), **PAIR.parameters | {name: wrong})
+
+
 def test_jax_numbers_are_numbers():
     assert jm.Bounds(scale=jnp.array([1.0, 2.0]), loc=(np.zeros(2), None)) == jm.Bounds(
         scale=(1, 2), loc=([0, 0], None)
