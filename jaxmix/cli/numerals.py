@@ -23,6 +23,7 @@ _BELOW, _ABOVE = (f"[{signs}]=?[ \u00a0\u202f]*" for signs in ("<≤⩽", ">≥�
 _SIDE = f"(?:{_BELOW}|{_ABOVE})"
 _CENSORED = f"{_SIDE}{_AMOUNT}"
 _MONEY = rf"[(−-]?(?:{_CURRENCY}[{_GAPS}]*{_AMOUNT}|{_AMOUNT}{_CURRENCY})\)?"
+_DEBIT = rf"\({_AMOUNT}\)|{_AMOUNT}[−-]"
 NUMERAL = f"{_AMOUNT}|{_CENSORED}|{_MONEY}"
 _MISSING = frozenset(["", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
 
@@ -135,9 +136,12 @@ def _complaint(
         message = f"{found(is_money.argmax())}. To fit it, remove the currency signs."
         return NotNumbers(message, "amounts of money")
     is_amount = _matches(text, f"{_AMOUNT}|{_CENSORED}") & is_other
-    if (is_number | is_amount).sum() < half:
+    is_debit = _matches(text, _DEBIT) & is_number.any()  # Alone, (1) and (2) may be labels.
+    if (is_number | is_amount | is_debit).sum() < half:
         message = f"{found(first)}, which is not a number. Choose a column of numbers."
         return NotNumbers(message, "text")
+    if is_debit[first]:
+        return ValueError(f"{found(first)}. If it is negative, write it with a leading minus sign.")
     if _matches(text, f"{_SIDE}.*")[first] and not is_amount[first]:
         return ValueError(
             f"{found(first)}: a censored value with no number for its limit. Write the limit, as "

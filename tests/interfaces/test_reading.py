@@ -75,6 +75,8 @@ REFUSED = {
     ),
     "only money": ("a\n$1.50\n$2.25\n", r"'a' \(amounts of money\)"),
     "some percentages": ("a\n0.5\n20%\n0.25\n", "'20%' in row 3.*% sign"),
+    "mostly in brackets": ("a,b\n1.5,(2.5)\n2.5,(3)\n3,4\n", r"'\(2.5\)' in row 2.*minus sign"),
+    "trailing minus": (CLEAN.replace("-0.1", "0.1-"), "'0.1-' in row 3.*minus sign"),
     "no limit": (CLEAN.replace("-0.1", "<LOD"), "'<LOD' in row 3: a censored.*Write the limit"),
     "a limit with unclear marks": (
         "a;b\n<1,500;1\n2.5;7\n3.5;2\n",
