@@ -6,6 +6,8 @@ from typing import IO
 
 LONGEST_LINE = 2**20
 COUNTED_BYTES = 2**25
+_MARGIN = 1.01
+"""An estimate errs high, or a file just past the limit would take minutes to be refused."""
 BLOCK = 2**13
 """Open the file with no larger a buffer, or each block costs a whole one."""
 
@@ -38,4 +40,4 @@ def _count(file: IO[bytes], stop: int) -> int:
         block = file.read(min(BLOCK, stop - first))
         feeds, returns = feeds + block.count(b"\n"), returns + block.count(b"\r")
         seen += len(block)
-    return max(feeds, returns) * stop // max(seen, 1)
+    return math.ceil(max(feeds, returns) * (_MARGIN * stop / seen if seen < stop else 1))

@@ -283,7 +283,7 @@ def test_a_parquet_footer_of_too_many_columns_is_not_loaded(cli, monkeypatch):
 def test_a_long_file_s_lines_are_estimated_from_all_along_it(monkeypatch):
     monkeypatch.setattr(extent, "COUNTED_BYTES", 2**20)
     content = b"1,2\r\n" * 10**6 + b"1.0625,2.125\r\n" * 10**6
-    assert extent.checked_lines(io.BytesIO(content)) == pytest.approx(2 * 10**6, rel=0.02)
+    assert 1 <= extent.checked_lines(io.BytesIO(content)) / (2 * 10**6) < 1.02
     with pytest.raises(ValueError, match="A row has over"):
         extent.checked_lines(io.BytesIO(content + b"1" * (2**20 + 1) + content))
 
