@@ -75,6 +75,8 @@ REFUSED = {
     ),
     "only money": ("a\n$1.50\n$2.25\n", r"'a' \(amounts of money\)"),
     "some percentages": ("a\n0.5\n20%\n0.25\n", "'20%' in row 3.*% sign"),
+    "mostly in brackets": ("a,b\n1.5,(2.5)\n2.5,(3)\n3,4\n", r"'\(2.5\)' in row 2.*minus sign"),
+    "trailing minus": (CLEAN.replace("-0.1", "0.1-"), "'0.1-' in row 3.*minus sign"),
     "no limit": (CLEAN.replace("-0.1", "<LOD"), "'<LOD' in row 3: a censored.*Write the limit"),
     "a limit with unclear marks": (
         "a;b\n<1,500;1\n2.5;7\n3.5;2\n",
@@ -176,10 +178,12 @@ def test_two_columns_of_whole_numbers_need_no_option(read, capsys, form):
 
 def test_naming_one_of_two_columns_settles_that_there_are_two(cli):
     pd.DataFrame({"a": HEIGHTS, "b": DIGITS}).to_csv("a.csv", index=False)
-    # An impossible order stops these after reading, and before compiling.
+    # Too few orders stop these after reading, and before compiling.
     for flags in "--columns A", "--weights b", "--response a --covariates b":
-        assert "max_k" in cli(f"select a.csv {flags} --max-k 0").err
-    assert "could be one number" in cli("select a.csv --columns a,b --max-k 0").err
+        assert "4 orders" in cli(f"select a.csv {flags} --max-k 2 --criterion slope").err
+    assert (
+        "could be one number" in cli("select a.csv --columns a,b --max-k 2 --criterion slope").err
+    )
 
 
 @pytest.mark.parametrize("name", ["waiting time", "Weight, kg", "a;b|c"])
