@@ -29,14 +29,6 @@ def matmul(a: Array, b: Array) -> Array:
     return _sum(a[..., i, None] * b[..., i, None, :] for i in range(a.shape[-1]))
 
 
-def inner_products(a: Float[Array, "a n"], b: Float[Array, "b n"]) -> Float[Array, "a b"]:
-    """Of every row with every row. For a few, a fused sum beats a library's blocking."""
-    if max(len(a), len(b)) > _SWEPT:
-        return matmul(a, b.T)
-    a, b = lax.optimization_barrier((a, b))  # Or each row would be computed anew for every pair.
-    return (a[:, None] * b).sum(2)
-
-
 def diagonal(matrices: Matrices) -> Float[Array, "*stack p"]:
     p = matrices.shape[-1]
     return matrices.reshape(*matrices.shape[:-2], p * p)[..., :: p + 1]

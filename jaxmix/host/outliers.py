@@ -42,7 +42,7 @@ def is_compact(ascending: Any, most: int) -> Any:
     """
     xp, n = namespace(ascending), ascending.shape[-1]
     if n < _FEWEST_FOR_OUTLIERS:
-        return True
+        return np.ones(ascending.shape[:-1], bool)
     most = min(most, n // 7)
     with np.errstate(invalid="ignore", over="ignore"):
         low, high = ascending[..., : most + 1], ascending[..., -most - 1 :]

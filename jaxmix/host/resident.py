@@ -10,7 +10,6 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool
 
-from jaxmix import linalg
 from jaxmix.compat import enable_x64
 from jaxmix.families.model import Form
 from jaxmix.host import devices
@@ -18,9 +17,8 @@ from jaxmix.host.batching import Seeds, fit_all, for_each
 from jaxmix.host.fitted import Fitted
 from jaxmix.host.inputs import Stack
 from jaxmix.host.machine import Machine
+from jaxmix.host.plain import is_plain
 from jaxmix.host.policy import Policy
-from jaxmix.host.screening import is_plain
-from jaxmix.host.subspace import COLLINEAR
 from jaxmix.host.ties import is_untied
 from jaxmix.observations import Data
 from jaxmix.search.backend import Backend, local_devices, padded
@@ -28,7 +26,6 @@ from jaxmix.search.ordering import in_order
 from jaxmix.search.plan import Plan
 from jaxmix.seeds import as_entropy, spawned
 from jaxmix.tables import DataError
-from jaxmix_kernels import einsum
 
 # For each device, the most replicates at a time and the most numbers in their data.
 _CPU_BATCH, _ACCELERATOR_BATCH = (1024, 2**22), (16_384, 2**25)
@@ -156,9 +153,7 @@ def _drawing(
     draw: Callable[[Any, int], Data], sets: int, capacity: int, policy: Policy, sharding: Any
 ) -> Callable[[Any], tuple[Data, Bool[Array, " sets"]]]:
     def one(capacity: int, data: Data) -> tuple[Data, Bool[Array, ""]]:
-        is_ready = (
-            jnp.array(True) if data.averaged is not None else _needs_no_screening(data, policy)
-        )
+        is_ready = jnp.array(True) if data.averaged is not None else is_plain(data, policy)
         return in_order(data, capacity), is_ready
 
     def many(given: Any) -> tuple[Data, Bool[Array, " sets"]]:
@@ -167,26 +162,6 @@ def _drawing(
         return jax.vmap(functools.partial(one, max(capacity, padded(len(batch)))))(batch)
 
     return jax.jit(many, out_shardings=sharding)
-
-
-def _needs_no_screening(data: Data, policy: Policy) -> Bool[Array, ""]:
-    """Whether screening is sure to leave unweighted rows as they are."""
-    (p, covariates, _), ascending = data.widths, jnp.sort(data.values)
-    is_ready = is_plain(
-        ascending[:p], p + covariates + 1, policy.reads_ties, policy.sets_aside
-    ).all()
-    is_ready &= is_plain(ascending[p:], 0, reads_ties=False, sets_aside=False).all()
-    if len(data.values) == 1:
-        return is_ready
-    centred = data.values - data.values.mean(1, keepdims=True)
-    centred /= jnp.linalg.norm(centred, axis=1, keepdims=True)
-    root = linalg.cholesky(einsum("an,bn->ab", centred, centred))
-    is_ready &= (linalg.diagonal(root) ** 2 > 1e3 * COLLINEAR).all()
-    if p == 1 or not policy.sets_aside:
-        return is_ready
-    white = linalg.matmul(linalg.invert_lower(root)[:p, :p], centred[:p])
-    across = einsum("p,pn->n", white[:, (white**2).sum(0).argmax()], white)
-    return is_ready & is_plain(jnp.sort(across), 2, reads_ties=False, sets_aside=True)
 
 
 def _downloaded(batch: Data, chosen: np.ndarray) -> list[Data]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -10,12 +10,15 @@ from jaxtyping import Bool, Float, Int
 from jaxmix.families.model import LEAST_STEPS
 from jaxmix.host import blocks, cells, outliers, validity
 from jaxmix.host.findings import Findings
+from jaxmix.host.plain import is_plain
 from jaxmix.host.policy import Policy
-from jaxmix.host.ties import Tally, is_untied
+from jaxmix.host.ties import Tally
 from jaxmix.mixture.atoms import Atom, matches
 from jaxmix.observations import Data
 from jaxmix.search.ordering import sort_key
 from jaxmix.tables import DataError
+
+_SMALL_TABLE = 2**16
 
 Window = Float[np.ndarray, "2 p"] | None
 
@@ -38,16 +41,23 @@ def screen_all(
 ) -> list[Screened | DataError]:
     """`screen` each. Most simulated data needs only a sort, which is done for many at once."""
     samples: dict[int, Screened | DataError] = {}
-    by_length = defaultdict(list)
+    by_shape = defaultdict(list)
     for index, data in enumerate(datasets):
         extras = data.weight, data.ends, data.jitter, data.offset, data.trials, data.labels, window
-        if all(extra is None for extra in extras) and data.widths == (1, 0, 0) and len(data):
-            by_length[len(data)].append(index)
-    for indices in by_length.values():
-        ascending = np.stack([datasets[index].values[0] for index in indices])
-        ascending.sort()
-        for i in np.flatnonzero(is_plain(ascending, 2, True, policy.sets_aside)):
-            samples[indices[i]] = Screened(Data(ascending[i, None], (1, 0, 0)))
+        # The test copies several columns a few times, and saves only Python's overhead.
+        is_worth_it = len(data.values) == 1 or data.values.size <= _SMALL_TABLE
+        if all(extra is None for extra in extras) and is_worth_it and len(data) > len(data.values):
+            by_shape[data.widths, len(data)].append(index)
+    for (widths, _), indices in by_shape.items():
+        values = np.stack([datasets[index].values for index in indices])
+        with np.errstate(all="ignore"):
+            if widths == (1, 0, 0):
+                values.sort()
+            else:
+                values = np.take_along_axis(values, sort_key(values).argsort()[:, None], 2)
+            found = is_plain(Data(values, widths), policy._replace(reads_ties=True))
+        for i in np.flatnonzero(found):
+            samples[indices[i]] = Screened(Data(values[i], widths))
     for index, data in enumerate(datasets):
         if index not in samples:
             try:
@@ -87,15 +97,6 @@ def screen(dataset: Data, policy: Policy, window: Window) -> Screened:
     first = 0 if policy.relates_responses else p
     validity.check_independent(data.values[first:], labels[first:], (p - first, *data.widths[1:]))
     return Screened(data, findings)
-
-
-def is_plain(ascending: Any, most: int, reads_ties: bool, sets_aside: bool) -> Any:
-    """Whether screening would leave each sorted, unweighted column as it is, where up to `most`
-    outliers are looked for. NumPy or JAX.
-    """
-    is_plain = validity.is_in_range(ascending[..., 0], ascending[..., -1])
-    is_plain &= not reads_ties or is_untied(ascending)
-    return is_plain & (not sets_aside or outliers.is_compact(ascending, most))
 
 
 def _set_aside(

@@ -11,7 +11,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxmix import linalg
 from jaxmix.families.model import TINY_MASS, Conditions, Free, Model
 from jaxmix.observations import Data
 from jaxmix.search import gating
@@ -144,7 +143,7 @@ def _of_tile(
     squares = jnp.concatenate([first.slope[:1], summed(score * score * posterior)])
     spread = [each.reshape(-1, len(weight)) * jnp.sqrt(weight) for each in shares]
     pairs = (0, 0), (0, 1), (1, 1)  # Joining them first would cost more than the products do.
-    corner, side, rest = (linalg.inner_products(spread[a], spread[b]) for a, b in pairs)
+    corner, side, rest = (einsum("an,bn->ab", spread[a], spread[b]) for a, b in pairs)
     outer = jnp.block([[corner, side], [side.T, rest]]).reshape(2 * squares.shape)
     return first, _Second(own, squares, outer)
 

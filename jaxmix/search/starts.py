@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxmix import linalg
 from jaxmix.families.model import TINY_MASS, Free
 from jaxmix.observations import Data
 from jaxmix.search import degeneracy, footprint, gating, partitions
@@ -86,7 +85,7 @@ class Starts:
     def inserted(self, count: int) -> tuple[Thetas, Float[Array, ""]]:
         """The best halvings and tight clusters, and the most that any gains at once."""
         cells = crowded_cells(self.data, self.posterior.log_density, self._fewest, self.uniforms)
-        owner = linalg.inner_products(cells.astype(self._share.dtype), self._share).argmax(1)
+        owner = einsum("cn,kn->ck", cells.astype(self._share.dtype), self._share).argmax(1)
         crowded = partitions.Cuts(owner.astype(np.int32), cells, np.zeros(len(cells), np.int32))
         cuts, parts = self._cuts(lambda whitener: crowded)
         return self._splits(cuts, self._started(parts), count)

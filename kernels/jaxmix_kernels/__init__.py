@@ -1,6 +1,7 @@
 """One pass over the data of a mixture, in several layouts that return the same sums."""
 
 from jaxmix_kernels.centred import conditioned, log_joint
+from jaxmix_kernels.contraction import einsum
 from jaxmix_kernels.dispatch import (
     LAYOUTS,
     Layout,
@@ -12,7 +13,7 @@ from jaxmix_kernels.interface import Components, Points, Profile, Radial, Sums
 from jaxmix_kernels.products import product_log_joint, product_moments
 from jaxmix_kernels.tiles import POINTS_AXIS, along_points, can_shard, over_tiles
 from jaxmix_kernels.trust import distrust_mosaic, trusts_mosaic
-from jaxmix_kernels.weighing import ABSENT, einsum, gate_sums, log_prior, log_uniform, split
+from jaxmix_kernels.weighing import ABSENT, gate_sums, log_prior, log_uniform, split
 
 __all__ = [
     "ABSENT",

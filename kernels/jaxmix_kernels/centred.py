@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxmix_kernels.contraction import einsum
 from jaxmix_kernels.interface import Components, Points, Profile, Sums
 from jaxmix_kernels.tiles import over_tiles
-from jaxmix_kernels.weighing import Distances, einsum, join, split, weigh
+from jaxmix_kernels.weighing import Distances, join, split, weigh
 
 _LONGEST_FUSED_SUM = 4
 

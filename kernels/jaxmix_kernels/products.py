@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxmix_kernels.contraction import einsum
 from jaxmix_kernels.interface import Components, Points, Profile, Sums
 from jaxmix_kernels.tiles import over_tiles
-from jaxmix_kernels.weighing import Distances, einsum, join, split, unfolded, weigh
+from jaxmix_kernels.weighing import Distances, join, split, unfolded, weigh
 
 
 def product_sums(

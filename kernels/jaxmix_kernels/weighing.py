@@ -1,6 +1,5 @@
 """From squared distances to shares: the part of the pass that the XLA layouts have in common."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +8,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxmix_kernels.contraction import einsum
 from jaxmix_kernels.interface import Components, Points, Profile, Radial
-
-# Accelerators round the inputs of a product to 16 bits or so unless told otherwise.
-einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 ABSENT = -1e30
 """The log weight of a component that has no part in a point."""
