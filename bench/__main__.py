@@ -7,7 +7,7 @@ import sys
 from bench import matrix, processes
 
 _CPU_PARTS = "startup", "methods", "pseudo", "bootstrap", "passes", "transfers", "useful"
-_GPU_PARTS = "passes", "transfers", "useful"
+_GPU_PARTS = "passes", "transfers", "useful", "studies million"
 
 if __name__ == "__main__":
     parts = (
@@ -25,4 +25,6 @@ if __name__ == "__main__":
     matrix.main(["0", "1", "2"] if quick and on_cpu else [], on_gpu=not on_cpu)
     for part in () if quick else _CPU_PARTS if on_cpu else _GPU_PARTS:
         print(f"\n{part}", flush=True)
-        subprocess.run([sys.executable, "-m", f"bench.{part}"], cwd=processes.ROOT, check=True)
+        subprocess.run(
+            [sys.executable, "-m", *f"bench.{part}".split()], cwd=processes.ROOT, check=True
+        )

@@ -25,9 +25,8 @@ class Cell:
     k: int = 3
     family: str = "Gaussian"
     kind: str = ""
-    """Empty, or ragged, weights, missing or regression."""
+    """Empty, or ragged, weights, missing, regression or unpruned."""
     peers: tuple[str, ...] = GAUSSIAN_PEERS
-    target: float = 2
 
     @property
     def name(self) -> str:
@@ -60,6 +59,8 @@ class Cell:
         if self.kind == "regression":
             options["covariates"] = [x[:, 1:] for x in datasets]
             datasets = [x[:, 0] for x in datasets]
+        if self.kind == "unpruned":
+            options["prune"] = False
         if self.kind == "weights":  # The peers take no weights, so they get the repeated rows.
             tallies = [np.unique(x, return_counts=True) for x in datasets]
             datasets, options["sample_weight"] = zip(*tallies, strict=True)
@@ -67,9 +68,9 @@ class Cell:
 
 
 CPU_CELLS = [
-    Cell(1000, sets=200, max_k=5, target=12),
-    Cell(10_000, sets=200, max_k=5, target=30, peers=_NO_GMMX),
-    Cell(10_000, p=8, k=4, target=10, peers=_NO_GMMX),
+    Cell(1000, sets=200, max_k=5),
+    Cell(10_000, sets=200, max_k=5, peers=_NO_GMMX),
+    Cell(10_000, p=8, k=4, peers=_NO_GMMX),
     Cell(100, max_k=3),
     Cell(100),
     Cell(100, sets=2000, max_k=3),
@@ -97,11 +98,14 @@ CPU_CELLS = [
     Cell(10_000, p=8, k=4, family="t5", peers=("studenttmixture",)),
     Cell(1000, sets=200, max_k=5, family="t", peers=()),
     Cell(1000, sets=200, max_k=5, family="Laplace", peers=()),
-    Cell(1000, p=3, sets=200, max_k=4, k=2, kind="regression", peers=("flexmix",), target=20),
+    Cell(1000, p=3, sets=200, max_k=4, k=2, kind="regression", peers=("flexmix",)),
     Cell(1000, p=4, kind="missing", peers=()),
+    Cell(1000, p=4, peers=("mclust",)),
+    Cell(1000, sets=200, max_k=5, kind="unpruned", peers=("mclust",)),
+    Cell(10_000, sets=200, max_k=5, kind="unpruned", peers=("mclust",)),
 ]
 
 GPU_CELLS = [
-    Cell(1000, sets=10_000, max_k=5, peers=("gmmx",), target=300),
-    Cell(1_000_000, p=8, k=4, peers=("gmmx",), target=10),
+    Cell(1000, sets=10_000, max_k=5, peers=("gmmx",)),
+    Cell(1_000_000, p=8, k=4, peers=("gmmx",)),
 ]

@@ -20,7 +20,6 @@ _HEADINGS = (
     "peak",
     "peers, warm",
     "lead",
-    "target",
     "Δ log-likelihood",
 )
 
@@ -61,12 +60,12 @@ def row(cell: Cell, cores: int | None, limit: float, only: list[str] | None) -> 
             calls[name] = measure(name, cell, sets, cores, limit)
             times[name] = warm_seconds(calls[name]) * cell.sets / sets
             texts.append(f"{name} {duration(times[name]) if times[name] < np.inf else 'stopped'}")
-    warm, verdict = warm_seconds(ours), ["", "", ""]
+    warm, verdict = warm_seconds(ours), ["", ""]
     if times and times[fastest := min(times, key=times.__getitem__)] < np.inf:
         gaps = shortfalls(ours, calls[fastest], cell.k)
         holds = 1 - (gaps < -0.01).any(1).mean()
         likelihood = f"{np.nanmean(gaps[:, -1]):+.2f}; no lower in {holds:.1%}"
-        verdict = [f"{times[fastest] / warm:.1f}×", f"{cell.target}×", likelihood]
+        verdict = [f"{times[fastest] / warm:.1f}×", likelihood]
     peak = f"{max(call['megabytes'] for call in ours.values()):,.0f} MB"
     return [
         cell.name,

@@ -19,6 +19,14 @@ _FIRST_SELECT = (
 )
 
 
+_CONVERGED = (
+    "import time, numpy as np, jaxmix as jm; x = np.random.default_rng(0).normal(size=(50, 1000)); "
+    "x += 3 * np.resize([-1, 0, 0, 1], 1000); "
+    "select = lambda: jm.select_many(x, criterion=jm.BIC(), progress=False, {}); select(); "
+    "started = time.perf_counter(); select(); print(time.perf_counter() - started)"
+)
+
+
 def run(root: str, arguments: list[str], cores: int | None) -> str:
     """With the package at `root`, and nothing of the working folder."""
     path = os.pathsep.join([root, os.path.join(root, "kernels")])
@@ -56,6 +64,10 @@ def main() -> None:
             ]
             medians = map(statistics.median, zip(*times, strict=True))
             show(f"First `select`, n=1,000 p={p}, all cores", *medians)
+        if options.repeats:
+            ways = zip(roots, ("estimator=jm.EM(tol=1e-3)", "prune=False"), strict=True)
+            times = [float(run(root, ["-c", _CONVERGED.format(way)], 1)) for root, way in ways]
+            show("50 × n=1,000 k≤9, every order converged, warm, one core", *times)
         for cell in (CPU_CELLS[index] for index in options.cells):
             show(f"{cell.name}, warm, one core", *(warm(root, cell) for root in roots))
 

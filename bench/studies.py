@@ -1,4 +1,4 @@
-"""The cost of studies: `python -m bench.studies [paper] [memory] [refusals]`.
+"""The cost of studies: `python -m bench.studies [paper] [million] [memory] [refusals]`.
 
 Each measurement runs in a fresh process with no compilation cache.
 """
@@ -34,6 +34,18 @@ def paper_twice() -> None:
             report = paper.run(out=folder, progress=False)
         print(f"paper, {state}: {since(start)}", flush=True)
     print(report.sections[-1])
+
+
+def million() -> None:
+    """Of replicates on an accelerator. A CPU takes a hundredth of them."""
+    import jax
+
+    import jaxmix as jm
+
+    truth = jm.Mixture(jm.Gaussian(), [0.25, 0.5, 0.25], [-3, 0, 3], 1)
+    replicates, start = 10**4 if jax.default_backend() == "cpu" else 10**6, clocks()
+    jm.study(truth, 1000, replicates, max_k=5, progress=False).table()
+    print(f"{replicates:,} replicates of n = 1,000, k ≤ 5, cold: {since(start)}")
 
 
 def peak_so_far() -> float:
@@ -132,7 +144,8 @@ def refusals() -> None:
 
 
 def main() -> None:
-    parts = {"paper": lambda: fresh(paper_twice), "memory": memory, "refusals": refusals}
+    parts = {"paper": lambda: fresh(paper_twice), "million": lambda: fresh(million)}
+    parts |= {"memory": memory, "refusals": refusals}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: all of them")
     chosen = parser.parse_args().parts or list(parts)

@@ -27,6 +27,7 @@ from jaxmix.mixture.noise import checked as checked_noise
 from jaxmix.mixture.pytree import MixtureTree, checked_mixing
 from jaxmix.observations import KNOWN, Columns, Data
 from jaxmix.seeds import Seed, as_key
+from jaxmix.tables import check_size
 from jaxmix.tracing import is_traced, namespace
 
 
@@ -172,6 +173,7 @@ class Mixture(MixtureTree):
             n = len(rows)
         if n is None or n < 0:
             raise ValueError(f"Give the number of draws, as in sample(1000, seed=0); n is {n}.")
+        check_size((int(n), self.p), "the sample")
         if is_traced((self, rows.given, seed)):
             draws, labels = _draw(self, rows.given, as_key(seed), int(n))
         else:
@@ -277,11 +279,11 @@ def _has_rows(given: Given) -> bool:
 
 
 def _numbers(name: str, value: Any, xp: Any) -> Any:
-    """NumPy alone would read "1" as 1, and None as NaN."""
+    """NumPy alone would read "1" and True as 1, and None as NaN."""
     try:
         array = xp.array(value)
         cells = array.flat if array.dtype == object else ()
-        if array.dtype.kind not in "USmMc" and all(isinstance(c, SupportsFloat) for c in cells):
+        if array.dtype.kind not in "USmMcb" and all(isinstance(c, SupportsFloat) for c in cells):
             return array.astype(float)
     except (TypeError, ValueError, OverflowError):
         pass

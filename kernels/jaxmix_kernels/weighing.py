@@ -116,9 +116,9 @@ def weigh(
         totals["mass"] = summed(share)[:, None]
     else:
         by_missing = jax.nn.one_hot(
-            distances.missing, components.log_peak.shape[1], dtype=top.dtype
+            distances.missing, components.log_peak.shape[1], dtype=top.dtype, axis=0
         )
-        totals["mass"] = einsum("kn,nh->kh", share, by_missing)
+        totals["mass"] = einsum("kn,hn->kh", share, by_missing)
     if entropy:
         surprise = log_total - (relative * (joint - top)).sum(0) / total
         totals["entropy"] = summed(surprise, points.weight)

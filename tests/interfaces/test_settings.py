@@ -64,3 +64,12 @@ def test_jax_numbers_are_numbers():
     assert jm.Bounds(scale=jnp.array([1.0, 2.0]), loc=(np.zeros(2), None)) == jm.Bounds(
         scale=(1, 2), loc=([0, 0], None)
     )
+
+
+def test_a_mixture_and_its_samples_have_the_limits_of_a_table():
+    with pytest.raises(ValueError, match="9,999 columns, and the limit is 256"):
+        jm.Mixture(jm.Gaussian(), [1], [[0] * 9999], 1)
+    with pytest.raises(ValueError, match="8,589,934,592 cells in the sample"):
+        jm.Mixture(jm.Gaussian(), [1], [0], 1).sample(2**33, seed=0)
+    with pytest.raises(ValueError, match="scale must be numbers"):
+        jm.Mixture(jm.Gaussian(), [1], [0], True)

@@ -9,6 +9,7 @@ from jaxmix.checks import require_finite
 from jaxmix.families.base import shaped, with_intercepts
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.model import Named
+from jaxmix.tables import MAX_COLUMNS
 from jaxmix.tracing import is_traced, namespace
 
 _SPREADS = {"scale", "scale_matrix", "covariance"}
@@ -28,6 +29,8 @@ def stored_form(family: DensityGenerator, given: Named, k: int) -> Named:
         values.setdefault("df", xp.asarray(family.fixed_df, dtype=float))
 
     p = values["loc"].shape[1] if "loc" in values and values["loc"].ndim == 2 else 1
+    if p > MAX_COLUMNS:
+        raise ValueError(f"loc has {p:,} columns, and the limit is {MAX_COLUMNS}.")
     if p > 1 and family.has_cusp:
         raise ValueError(
             f"{type(family).__name__} components are univariate; for several columns use StudentT."
