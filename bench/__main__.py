@@ -6,7 +6,16 @@ import sys
 
 from bench import matrix, processes
 
-_CPU_PARTS = "startup", "methods", "pseudo", "bootstrap", "passes", "transfers", "useful"
+_CPU_PARTS = (
+    "startup",
+    "methods",
+    "pseudo",
+    "bootstrap",
+    "passes",
+    "transfers",
+    "useful",
+    "launches",
+)
 _GPU_PARTS = "passes", "transfers", "useful", "studies million"
 
 if __name__ == "__main__":

@@ -183,7 +183,7 @@ def _reason(status: Status, k: int, min_weight: float, of_data: str | None) -> s
         return f"{k} weights of at least {min_weight:g} add up to more than 1."
     return {
         Status.GUARDED: "The plain likelihood would shrink a component onto a few points.",
-        Status.REDUNDANT: "A component is empty or repeats another: fewer would fit as well.",
+        Status.REDUNDANT: "A component is empty or repeats another: ties aside, fewer fit as well.",
         Status.MAX_ITER: "It had not converged after max_iter passes; raise the estimator's.",
         Status.PRUNED: "It could not be chosen, so it was left short; prune=False converges it.",
         Status.FAILED: "No start reached a finite likelihood; try more starts, or an init.",

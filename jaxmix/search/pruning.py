@@ -48,15 +48,24 @@ def scores(search: Search, problem: Problem, log_likelihoods: Array, thinning: A
     return jnp.where(is_ranked, heights - charge, -jnp.inf)
 
 
+def highest_within(
+    search: Search, log_likelihoods: Float[Array, "variants orders"]
+) -> tuple[Int[Array, "variants orders"], Float[Array, "variants orders"]]:
+    """Of the other variants that each one contains, the highest at each order, and its height."""
+    is_inner = search.nesting & ~np.eye(len(log_likelihoods), dtype=bool)
+    heights = jnp.where(
+        is_inner[..., None] & ~jnp.isnan(log_likelihoods), log_likelihoods, -jnp.inf
+    )
+    return heights.argmax(1), heights.max(1)
+
+
 def _across_variants(
     search: Search, problem: Problem, log_likelihoods: Float[Array, " fits"], thinning: Any
 ) -> Ranking:
     """The leading variant needs what it would alone, and the others only what might overtake it."""
     variants = jnp.arange(len(problem.feasible))
     each = log_likelihoods.reshape(len(variants), -1)
-    # No fit ends below one that it contains.
-    within = jnp.where(search.nesting[..., None] & ~jnp.isnan(each), each, -jnp.inf).max(1)
-    each = jnp.maximum(each, within)
+    each = jnp.maximum(each, highest_within(search, each)[1])  # No fit ends below one of those.
     own = jax.vmap(lambda v, each: ranking(search, search.specialised(problem, v), each, thinning))
     leaders, needed = own(variants, each)
     score, sizes = scores(search, problem, each, thinning), problem.options.n_parameters

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxmix.search import degeneracy
 from jaxmix.search.multistart import multistart
 from jaxmix.search.problem import Problem, Progress, Search, Stage
-from jaxmix.search.pruning import ranking, scores
+from jaxmix.search.pruning import highest_within, ranking, scores
 from jaxmix.search.settings import ROUNDS, VARIANTS
 from jaxmix.solvers.loop import Goal, Iterate
 from jaxmix.tracing import cast, varying_like, where
@@ -75,17 +75,6 @@ def adapt(stage: Stage, problem: Problem, before: Progress) -> Progress:
     return Progress(
         fits._replace(steps=0 * fits.steps), needed & False, needed & False, ~needed, flag
     )
-
-
-def highest_within(
-    search: Search, log_likelihoods: Float[Array, "variants orders"]
-) -> tuple[Int[Array, "variants orders"], Float[Array, "variants orders"]]:
-    """Of the other variants that each one contains, the highest at each order, and its height."""
-    is_inner = search.nesting & ~np.eye(len(log_likelihoods), dtype=bool)
-    heights = jnp.where(
-        is_inner[..., None] & ~jnp.isnan(log_likelihoods), log_likelihoods, -jnp.inf
-    )
-    return heights.argmax(1), heights.max(1)
 
 
 def best_within(search: Search, fits: Iterate, on_ties: Bool[Array, " fits"]) -> Iterate:

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
@@ -95,6 +96,7 @@ def is_running(best: Iterate, goal: Goal) -> Bool[Array, ""]:
     return (best.steps < goal.budget) & ~(best.remaining < goal.tol) & ~is_hopeless
 
 
+@jax.named_scope("solver")
 def solve(solver: Solver, evaluate: Evaluate, theta: Theta, goal: Goal) -> Iterate:
     def iterate(carry: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
         best, state = solver.step(evaluate, *carry, goal)

@@ -27,16 +27,15 @@ class Chosen:
     index: Any
     unit: Float[Array, " p"]
 
-    def has(self, **parts: str) -> Bool[Array, ""]:
-        table = [all(getattr(s, name) == parts[name] for name in parts) for s in self.among]
-        return jnp.asarray(table)[self.index]
+    def has(self, part: str, letter: str) -> Bool[Array, ""]:
+        return jnp.asarray([getattr(each, part) == letter for each in self.among])[self.index]
 
     def alone(self, matrices: Matrices) -> Matrices:
         """What one component with this covariance would have."""
         variances, square = linalg.diagonal(matrices), self.unit**2
         spherical = (variances * square).mean(-1, keepdims=True) / square
-        on_axes = linalg.from_diagonal(jnp.where(self.has(shape="I"), spherical, variances))
-        return jnp.where(self.has(orientation="I"), on_axes, matrices)
+        on_axes = linalg.from_diagonal(jnp.where(self.has("shape", "I"), spherical, variances))
+        return jnp.where(self.has("orientation", "I"), on_axes, matrices)
 
     def roots(
         self, scatter: Matrices, count: Float[Array, " k"], now: Matrices, live: Bool[Array, " k"]
@@ -45,9 +44,9 @@ class Chosen:
         unit, identity = self.unit[:, None], np.eye(len(self.unit), dtype=now.dtype)
         scatter = jnp.where(live[:, None, None], unit * scatter * unit.T, identity)
         now = jnp.where(live[:, None, None], unit * now, identity)
-        is_equal = self.has(volume="E")
+        is_equal = self.has("volume", "E")
         weight = live * jnp.where(is_equal, 1, _geometric_mean(linalg.diagonal(now)) ** -2)
-        step = _Step(scatter, weight, now, self.has(shape="I"), self.has(shape="E"))
+        step = _Step(scatter, weight, now, self.has("shape", "I"), self.has("shape", "E"))
         ways = [*dict.fromkeys(map(_way, self.among))]
         index = jnp.asarray([ways.index(_way(each)) for each in self.among])[self.index]
         shapes, size = lax.switch(index, [lambda way=way: way(step) for way in ways])
