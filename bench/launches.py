@@ -46,13 +46,15 @@ def written(shapes: str) -> int:
 
 def counted(name: str, stage: Any, arguments: Any) -> str:
     runs, launches, size, steps = executed(stage, arguments), 0, 0, [0]
-    for kernel, shapes, rest in _KERNEL.findall(stage.as_text()):
-        if "/platform/" in rest:  # A CPU's own way to factor, which is one call on a GPU.
-            continue
+    # A CPU has a loop of its own for solving a system, which is one call on a GPU.
+    parts = [part for part in stage.as_text().split("\n\n") if "/platform/while/body" not in part]
+    for kernel, shapes, rest in _KERNEL.findall("\n".join(parts)):
         is_in_place = re.search("scatter|update-slice", kernel)
         launches += runs[kernel]
         size += 0 if is_in_place else runs[kernel] * written(shapes)
-        if re.search(r'solver\)*/while(/body/[\w()]+)?"', rest):  # Not in a loop of the step's own.
+        if re.search(
+            r'solver\)*/while"', rest
+        ):  # It keeps the state of the fits that have stopped.
             steps.append(runs[kernel])
     each = max(*steps, 1)
     cells = f"{max(steps):,}", f"{launches:,}", f"{launches / each:.0f}", f"{size / each / 1e6:.1f}"

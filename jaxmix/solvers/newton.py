@@ -74,7 +74,8 @@ class Newton(Solver):
         self, evaluate: Evaluate, best: Iterate, state: tuple[Theta, _Quadratic, _Step], goal: Goal
     ) -> tuple[Iterate, tuple[Theta, _Quadratic, _Step]]:
         trial, quadratic, last = state
-        found = evaluate(trial, is_running(best, goal))
+        runs = is_running(best, goal)
+        found = evaluate(trial, runs)
         inside = jnp.clip(trial, *found.box)
         strays = (best.steps == 0) & jnp.logical_not(goal.feasible) & (inside != trial).any()
 
@@ -86,7 +87,9 @@ class Newton(Solver):
         change = jnp.where(
             accepted, jnp.maximum(1 - (2 * ratio - 1) ** 3, 1 / self.growth), self.growth
         )
-        step = self._trusted(quadratic, jnp.maximum(last.damping * change, self.least_damping))
+        damping = jnp.maximum(last.damping * change, self.least_damping)
+        # Under `vmap` a fit that has stopped still steps, and must not keep the others waiting.
+        step = self._trusted(quadratic, jnp.where(runs, damping, self.growth * self.most_damping))
 
         exists = best.objective > -jnp.inf
         caution = jnp.minimum(step.damping / self.least_damping, self.most_caution)
