@@ -70,7 +70,6 @@ def main() -> None:
         jax.default_device(jax.devices("cpu")[0]),
         mock.patch.object(Backend, "of", lambda device: Backend(device, False, True)),
         mock.patch.dict(devices._CPU_OPTIONS, _AS_ON_A_GPU),
-        mock.patch.object(jax, "default_backend", lambda: "gpu"),
         mock.patch.object(
             jax.stages.Compiled, "__call__", autospec=True, side_effect=jax.stages.Compiled.__call__
         ) as called,

@@ -24,7 +24,7 @@ from jaxmix.search.backend import Backend, host
 from jaxmix.search.problem import Options, Search, Stage
 from jaxmix.search.solution import Solution
 from jaxmix.tracing import varying_like
-from jaxmix_kernels import POINTS_AXIS, along_points, can_shard, distrust_mosaic
+from jaxmix_kernels import POINTS_AXIS, along_points, can_shard, distrust_mosaic, spelling_out
 
 _MOST_SEARCHES = 24
 """That stay compiled. On a CPU each holds up to 2,000 of a process's 65,530 memory mappings."""
@@ -181,7 +181,11 @@ class Placement:
             splits_rows = mesh and self.splits_rows  # The passes find their axis in the context.
             if mesh and not splits_rows:
                 program = jax.shard_map(program, mesh=mesh, in_specs=_SETS, out_specs=_SETS)
-            with enable_x64(x64), jax.set_mesh(mesh) if splits_rows else contextlib.nullcontext():
+            with (
+                enable_x64(x64),
+                spelling_out(batched is _in_turn),
+                jax.set_mesh(mesh) if splits_rows else contextlib.nullcontext(),
+            ):
                 shapes = jax.tree.map(
                     lambda leaf, on: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=on),
                     given,

@@ -1,7 +1,7 @@
 """One pass over the data of a mixture, in several layouts that return the same sums."""
 
 from jaxmix_kernels.centred import conditioned, log_joint
-from jaxmix_kernels.contraction import einsum
+from jaxmix_kernels.contraction import einsum, spelling_out
 from jaxmix_kernels.dispatch import (
     LAYOUTS,
     Layout,
@@ -40,6 +40,7 @@ __all__ = [
     "over_tiles",
     "product_log_joint",
     "product_moments",
+    "spelling_out",
     "split",
     "trusts_mosaic",
 ]

@@ -1,10 +1,12 @@
 """Products of two arrays, in full precision and in the form that suits the device."""
 
+import contextlib
+import contextvars
 import functools
 import math
 import operator
+from collections.abc import Iterator
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
@@ -15,12 +17,25 @@ _SKINNY = 20
 """The most rows that the narrower operand may have, for a product to be one fused sum."""
 
 
-def einsum(spec: str, a: Array, b: Array) -> Array:
-    """Accelerators round the inputs of a product to 16 bits or so unless told otherwise.
+_spells_out = contextvars.ContextVar("spells_out", default=False)
 
-    A CPU's library takes longer to set up a skinny product than to do it, and keeps XLA from making
-    one kernel of the loop round it. So that is spelled out.
+
+@contextlib.contextmanager
+def spelling_out(is_on: bool = True) -> Iterator[None]:
+    """Skinny products that are traced meanwhile become plain arithmetic. A CPU's library takes
+    longer to set one up than to do it, and keeps XLA from making one kernel of the loop round it.
+
+    Only for a program that is compiled without YNNPACK, which makes such sums very slow.
     """
+    before = _spells_out.set(is_on)
+    try:
+        yield
+    finally:
+        _spells_out.reset(before)
+
+
+def einsum(spec: str, a: Array, b: Array) -> Array:
+    """Accelerators round the inputs of a product to 16 bits or so unless told otherwise."""
     of_a, of_b, kept = spec.replace("->", ",").split(",")
     size = dict(zip(of_a + of_b, a.shape + b.shape, strict=True))
     summed = [axis for axis in size if axis not in kept]
@@ -33,7 +48,7 @@ def einsum(spec: str, a: Array, b: Array) -> Array:
     is_short = depth <= _SHORT
     is_skinny = width <= _SKINNY and (width > 1 or has_batch)  # XLA spells out one vector itself.
     is_skinny &= [of_a[-1]] == [of_b[-1]] == summed
-    if jax.default_backend() != "cpu" or not (is_short or is_skinny):
+    if not _spells_out.get() or not (is_short or is_skinny):
         return jnp.einsum(spec, a, b, precision=lax.Precision.HIGHEST)
 
     def aligned(array: Array, own: str) -> Array:
