@@ -82,10 +82,12 @@ class Newton(Solver):
         rounding = 4 * jnp.finfo(trial.dtype).eps * abs(found.here.objective)
         ratio = (found.here.objective - best.objective + rounding) / (last.promise + rounding)
         accepted = (ratio > 0) & jnp.isfinite(found.information).all() & ~strays
+        has_gained = accepted & (found.here.objective >= best.objective)
         best, quadratic = where(accepted, (found.here, _Quadratic.of(found)), (best, quadratic))
-        # Nielsen's rule: the better the last promise was kept, the less damping.
+        # Nielsen's rule: the better the last promise was kept, the less damping. A step that loses
+        # within rounding is taken, but damped, or float32 could swing to and fro for ever.
         change = jnp.where(
-            accepted, jnp.maximum(1 - (2 * ratio - 1) ** 3, 1 / self.growth), self.growth
+            has_gained, jnp.maximum(1 - (2 * ratio - 1) ** 3, 1 / self.growth), self.growth
         )
         damping = jnp.maximum(last.damping * change, self.least_damping)
         # Under `vmap` a fit that has stopped still steps, and must not keep the others waiting.
