@@ -104,7 +104,9 @@ class StudentT(Elliptical):
         return Radial(-0.5 * (shape + dims) * log_ratio, factor, score)
 
     def log_normaliser(self, shape: Array, dims: ArrayLike) -> Array:
-        return _log_gamma_ratio(shape / 2, dims / 2) - 0.5 * math.log(2 * math.pi) * dims
+        # Without the barrier, XLA may compute its derivatives anew for every row.
+        log_ratio = lax.optimization_barrier(_log_gamma_ratio(shape / 2, dims / 2))
+        return log_ratio - 0.5 * math.log(2 * math.pi) * dims
 
     def cdf(self, z: Array, shape: Array) -> Array:
         # Each branch keeps the incomplete beta function's argument away from 1.
