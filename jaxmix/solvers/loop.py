@@ -88,7 +88,9 @@ class Solver(abc.ABC):
     def step(
         self, evaluate: Evaluate, best: Iterate, state: Any, goal: Goal
     ) -> tuple[Iterate, Any]:
-        """The best point so far with its `remaining`, and the next state."""
+        """The best point so far with its `remaining`, and the next state. A solver that can go no
+        further may give up its budget, as `steps`.
+        """
 
 
 def is_running(best: Iterate, goal: Goal) -> Bool[Array, ""]:
@@ -100,7 +102,7 @@ def is_running(best: Iterate, goal: Goal) -> Bool[Array, ""]:
 def solve(solver: Solver, evaluate: Evaluate, theta: Theta, goal: Goal) -> Iterate:
     def iterate(carry: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
         best, state = solver.step(evaluate, *carry, goal)
-        return best._replace(steps=carry[0].steps + 1), state
+        return best._replace(steps=jnp.maximum(carry[0].steps + 1, best.steps)), state
 
     start = varying_like(theta, (Iterate.unevaluated(theta), solver.init(evaluate, theta, goal)))
     return lax.while_loop(lambda carry: is_running(carry[0], goal), iterate, start)[0]

@@ -96,6 +96,8 @@ class Newton(Solver):
         exists = best.objective > -jnp.inf
         caution = jnp.minimum(step.damping / self.least_damping, self.most_caution)
         best = best._replace(remaining=jnp.where(exists, caution * step.decrement, jnp.inf))
+        is_stuck = exists & jnp.isnan(step.promise)  # As when a component has collapsed.
+        best = best._replace(steps=jnp.where(is_stuck, goal.budget, best.steps).astype(jnp.int32))
         onward = best.theta + (quadratic.unit * step.move).reshape(trial.shape)
         is_last = goal.is_start & (best.remaining < goal.tol)
         best = best._replace(theta=jnp.where(is_last, onward, best.theta))
