@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from jaxmix.search import coreset, footprint, partitions, select
+from jaxmix.search import coreset, footprint, partitions, select, ties
 from jaxmix.search.problem import Search, Stage
 from jaxmix.search.retirement import block_size
 from jaxmix.search.settings import STARTS
@@ -37,7 +37,21 @@ def of_batch(search: Search, capacity: int, sets: int, shards: int = 1) -> int:
             for stage in select.convergences(search, capacity)
         ),
     ]
+    if search.model.form.has_ties or search.model.form.intervals:
+        stages.append(working * (_of_charges(search, sizes) + _of_orders(search, 6)))
     return sets * held + max(stages)
+
+
+def _of_charges(search: Search, sizes: list[int]) -> int:
+    """For finding the components that lie on ties, among the starts or on the rows."""
+
+    def of(is_rough: bool, fits: int) -> int:
+        each = ties.bytes_of_fit(search, ties.looked_at(search, sizes, is_rough)[1], _DOUBLE)
+        at_once = 1 if search.backend.in_turn else search.backend.at_once(fits, each)
+        return at_once * each
+
+    starts = footprint.starts_at_once(search.starts)
+    return max(of(True, starts), of(False, len(search.candidates[1])))
 
 
 def _columns(search: Search) -> int:

@@ -285,13 +285,13 @@ def _in_turn(function: Callable[..., Any], counts: Array, *arrays: Any) -> Any:
 
 @functools.cache
 def _compiler_options(device: jax.Device, is_solver: bool) -> dict[str, Any]:
-    """Those that this version of XLA has."""
+    """Those that this version of XLA has. Reordering is safe only with all of its group."""
     options: dict[str, Any] = {}
-    wanted = _CPU_OPTIONS | (_REORDERING if is_solver else {})
-    for name, value in wanted.items() if device.platform == "cpu" else ():
+    groups = [{name: value} for name, value in _CPU_OPTIONS.items()] + [_REORDERING] * is_solver
+    for group in groups if device.platform == "cpu" else ():
         with contextlib.suppress(jax.errors.JaxRuntimeError), jax.default_device(device):
-            jax.jit(lambda: None).lower().compile({name: value})
-            options[name] = value
+            jax.jit(lambda: None).lower().compile(group)
+            options |= group
     return options
 
 

@@ -32,11 +32,12 @@ def is_plain(data: Data, policy: Policy) -> Any:
     factor, invert = (
         (np.linalg.cholesky, np.linalg.inv) if xp is np else (linalg.cholesky, linalg.invert_lower)
     )
-    root = factor(centred @ centred.mT + 100 * COLLINEAR * np.eye(columns))
-    found &= (linalg.diagonal(root) ** 2 > 1e4 * COLLINEAR).all(-1)
+    whitener = invert(factor(centred @ centred.mT + 100 * COLLINEAR * np.eye(columns)))
+    # The precision's trace bounds the least eigenvalue, which the ridge keeps above 0.
+    found &= (whitener**2).sum((-2, -1)) < 1 / (1e4 * COLLINEAR)
     if p == 1 or not policy.sets_aside:
         return found
-    white = invert(root)[..., :p, :p] @ centred[..., :p, :]
+    white = whitener[..., :p, :p] @ centred[..., :p, :]
     furthest = (white**2).sum(-2, keepdims=True).argmax(-1, keepdims=True)
     across = (xp.take_along_axis(white, furthest, -1) * white).sum(-2)
     return found & outliers.is_compact(xp.sort(across), 2)

@@ -115,6 +115,8 @@ class Guard:
     """Above this many times the strength, a narrow component is worth more precision."""
     block_ratio: int = 5
     """A block of ties has this many times the rows around it, and so at least this many."""
+    commonest: int = 4096
+    """In one column, only so many values are checked for a component that lies on one."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,6 +4,7 @@ other columns or a wide gap set apart can afford.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -19,9 +20,17 @@ from jaxmix.solvers.loop import Iterate
 from jaxmix.tracing import any_in_batch
 
 
-def level_for(search: Search, levels: int, is_rough: bool) -> int:
-    """Where they are looked for. Nodes blur the values, so one column takes a finer level."""
-    return min((search.model.coreset == "nodes") + (not is_rough), levels - 1)
+def looked_at(search: Search, sizes: Sequence[int], is_rough: bool) -> tuple[int, int]:
+    """The level where they are looked for, and how many of its points. Nodes blur the values, so
+    one column takes a finer level; and if that is long, only its commonest values.
+    """
+    has_nodes = search.model.coreset == "nodes"
+    level = min(has_nodes + (not is_rough), len(sizes) - 1)
+    return level, min(sizes[level], GUARD.commonest) if has_nodes and not is_rough else sizes[level]
+
+
+def bytes_of_fit(search: Search, points: int, itemsize: int) -> int:
+    return search.max_k * footprint.of_candidate(search.model, points, itemsize)
 
 
 def charges(
@@ -29,10 +38,13 @@ def charges(
 ) -> Float[Array, " fits"]:
     """In log-likelihood. That of a fit which is not wanted is unused."""
     search, none = stage.search, jnp.zeros_like(fits.objective)
-    data = problem.levels[level_for(search, len(problem.levels), is_rough)]
+    level, points = looked_at(search, [*map(len, problem.levels)], is_rough)
+    data = problem.levels[level]
     is_charged = search.model.is_screened and stage.objective.is_likelihood
     if data.has_many_values is None or not is_charged:
         return none
+    if is_cut := points < len(data):
+        data = data.take(lax.top_k(data.weight, points)[1])
     x = data.values[: data.widths[0]]
     if data.ends is not None:  # A censored cell's value only stands in for it.
         x = jnp.where(jnp.isinf(data.ends).any(0), jnp.nan, x)
@@ -42,7 +54,8 @@ def charges(
         share = posterior.responsibility * data.weight
         mode = x[:, (jnp.log(share) + posterior.log_density).argmax(1), None]
         on_mode = jnp.where(x[:, None] == mode, share, 0).sum(2)
-        is_block = on_mode > GUARD.block_ratio * jnp.maximum(share.sum(1) - on_mode, 1)
+        elsewhere = (fit.mass if is_cut else share.sum(1)) - on_mode
+        is_block = on_mode > GUARD.block_ratio * jnp.maximum(elsewhere, 1)
         lies_on_one = (is_block & data.has_many_values[:, None]).any(0)
         return math.log(GUARD.block_ratio) * (lies_on_one * fit.mass).sum()
 
@@ -50,7 +63,7 @@ def charges(
         return lax.cond(any_in_batch(is_wanted), lambda: charge(fit), lambda: zero)
 
     is_wanted = is_wanted & jnp.isfinite(fits.objective) & data.has_many_values.any()
-    each = search.max_k * footprint.of_candidate(search.model, len(data), x.dtype.itemsize)
+    each = bytes_of_fit(search, points, x.dtype.itemsize)
     return search.backend.map(if_wanted, fits, is_wanted, none, each=each)
 
 

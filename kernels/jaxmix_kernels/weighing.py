@@ -129,6 +129,6 @@ def weigh(
     if components.gate is not None:
         totals |= gate_sums(share, jnp.exp(log_weight), points, components.gate.shape[1])
     reweighted = share if radial.factor is None else share * radial.factor
-    if components.per_jitter is not None:
+    if components.per_jitter is not None and points.jitter is not None:
         totals["jitter"] = einsum("kn,pn->kp", reweighted, points.jitter)
     return Weighed(share, reweighted, totals)

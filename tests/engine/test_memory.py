@@ -65,6 +65,8 @@ def programs_memory(plan, form, n, sets):
         data = data.replace(jitter=shaped(p, capacity), rounding=shaped(p), averaged=averaged)
     if form.intervals:
         data = data.replace(ends=shaped(2, p, capacity), rounding=shaped(p))
+    if form.has_ties or form.intervals:
+        data = data.replace(has_many_values=np.ones((placement.sets, p), bool))
     if plan.truncation:
         data = data.replace(truncation=shaped(2, p))
     options = for_each(plan.numbers(form.widths, np.float64), np.array([n]), None)

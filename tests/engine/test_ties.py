@@ -65,6 +65,12 @@ def test_no_component_lies_on_the_zeros_of_log_counts(rng):
 
 
 @slow
+def test_nor_on_the_zeros_of_a_long_column_with_many_other_values(rng):
+    x = np.r_[np.concatenate([ties.tagged_counts(rng) for _ in range(4)]), rng.normal(9, 1, 5000)]
+    assert largest_share_of_one_value(jm.select(x).best.mixture, x) < 5 / 6
+
+
+@slow
 def test_a_cluster_that_another_column_sets_apart_may_lie_on_one_value(rng):
     def draw():
         counts = rng.poisson(np.repeat([0.05, 2, 20], [100, 200, 200]))
@@ -142,6 +148,12 @@ def test_a_heap_has_a_cell_as_dense_as_its_surroundings(rng):
     rows, found = screened(x)
     widths = dict(zip(rows.x[:, 0], np.sqrt(12 * rows.jitter[0]), strict=True))
     assert (found.atoms, widths[40], widths[41]) == ((), pytest.approx(5), pytest.approx(1))
+
+
+def test_the_difference_of_two_close_covariates_is_collinear(rng):
+    y, first, gap = rng.normal(size=(3, 200))
+    with pytest.raises(jm.DataError, match="collinear"):
+        jm.fit(y, 2, covariates=np.c_[first, first + gap / 100, gap])
 
 
 def test_no_wine_is_an_outlier():

@@ -57,6 +57,7 @@ def log_probabilities(
     if points.jitter is not None:
         exact = exact._replace(jitter=jnp.where(is_interval, 0, points.jitter))
     log_density, mean, spread = conditioned(family.profile, components, exact)
+    assert spread is not None
     picked = is_interval & (jnp.cumsum(is_interval, 0) == np.arange(1, sides + 1)[:, None, None])
     axes, is_spare = picked.astype(mean.dtype), ~picked.any(1)
     vectors = einsum("spn,hkpn->knsh", axes, spread)
