@@ -64,7 +64,7 @@ def test_atoms_count_as_they_do_in_a_selection(run, tmp_path):
         assert study.risk("hausdorff")["mean"].item() < 1
     with pytest.raises(ValueError, match="has atoms, and so no density"):
         made.risk("kl")
-    with pytest.raises(TypeError, match="without a gate or atoms"):
+    with pytest.raises(TypeError, match="without a gate, atoms"):
         jm.HiddenMarkov(truth, persistence=0.5)
 
 
