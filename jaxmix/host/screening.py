@@ -18,7 +18,8 @@ from jaxmix.observations import Data
 from jaxmix.search.ordering import sort_key
 from jaxmix.tables import DataError
 
-_SMALL_TABLE = 2**16
+_MOST_CELLS_IN_BULK = 2**16
+"""Of several columns. Testing them in bulk takes a few copies, and saves only Python's overhead."""
 
 Window = Float[np.ndarray, "2 p"] | None
 
@@ -44,8 +45,7 @@ def screen_all(
     by_shape = defaultdict(list)
     for index, data in enumerate(datasets):
         extras = data.weight, data.ends, data.jitter, data.offset, data.trials, data.labels, window
-        # The test copies several columns a few times, and saves only Python's overhead.
-        is_worth_it = len(data.values) == 1 or data.values.size <= _SMALL_TABLE
+        is_worth_it = len(data.values) == 1 or data.values.size <= _MOST_CELLS_IN_BULK
         if all(extra is None for extra in extras) and is_worth_it and len(data) > len(data.values):
             by_shape[data.widths, len(data)].append(index)
     for (widths, _), indices in by_shape.items():

@@ -25,7 +25,7 @@ def spelling_out(is_on: bool = True) -> Iterator[None]:
     """Skinny products that are traced meanwhile become plain arithmetic. A CPU's library takes
     longer to set one up than to do it, and keeps XLA from making one kernel of the loop round it.
 
-    Only for a program that is compiled without YNNPACK, which makes such sums very slow.
+    It pays only where the compiler may reorder sums, and so vectorise them.
     """
     before = _spells_out.set(is_on)
     try:
