@@ -85,9 +85,10 @@ def _check_width(corner: reading.Table, arguments: argparse.Namespace) -> None:
 
 def _kinds_of_values(table: reading.Table, arguments: argparse.Namespace) -> tuple[bool, bool]:
     """Whether all the families are discrete, and whether any takes categories."""
-    families = _families(table, arguments, 1)
+    p = len(arguments.independent or ()) or 1
+    families = _families(table, arguments, p)
     return (
-        all(family.are_discrete(1)[0] for family in families),
+        all(all(family.are_discrete(p)) for family in families),
         any(family.reading.has_categories for family in families),
     )
 
