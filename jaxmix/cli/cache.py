@@ -16,6 +16,7 @@ def keep_compiled_programs() -> None:
             return
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("JAXMIX_CACHE_SEARCHES", "1")
 
 
 def _private_folder() -> Path | None:

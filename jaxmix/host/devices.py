@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 import threading
+import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,6 +19,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 from jaxtyping import Array, Int
 
 from jaxmix.compat import enable_x64, single_device_sharding
+from jaxmix.host import shelf
 from jaxmix.observations import Data
 from jaxmix.search import select
 from jaxmix.search.backend import Backend, host
@@ -132,7 +134,7 @@ class Placement:
         with _finding:
             stages = _programs.pop(key, None)
             if stages is None or any(map(_has_failed, stages)):
-                stages = self._compile(search, counts, data, options)
+                stages = self._find(key, search, counts, data, options)
             _programs[key] = stages
             if len(_programs) > _MOST_SEARCHES:
                 _programs.popitem(last=False)
@@ -162,8 +164,23 @@ class Placement:
 
         return select.run(search, data, options, call)
 
+    def _find(self, key: Hashable, search: Search, *arrays: Any) -> list[_Compiled]:
+        """A single CPU's searches may be on the shelf."""
+        device, *others = self.devices
+        is_kept = device.platform == "cpu" and not others and not self._prepares_on_host
+        place = shelf.place_of(key) if is_kept else None
+        if place and (kept := shelf.load(place, device)):
+            return [_Compiled(_finished(stage), x64, None) for stage, x64 in kept]
+        # What JAX has loaded from its own cache cannot be stored again, so it must not find these.
+        stages = self._compile(f"stage_{uuid.uuid4().hex}" if place else "stage", search, *arrays)
+        if place:  # A folder that cannot be written costs only the next run's time.
+            _cpu_compiler.submit(
+                lambda: shelf.store(place, [(s.executable.result(), s.x64) for s in stages])
+            )
+        return stages
+
     def _compile(
-        self, search: Search, counts: Any, data: Data, options: Options
+        self, name: str, search: Search, counts: Any, data: Data, options: Options
     ) -> list[_Compiled]:
         """Trace the stages in turn, while other threads compile them."""
         stages, pool = [], ThreadPoolExecutor()
@@ -181,6 +198,7 @@ class Placement:
             splits_rows = mesh and self.splits_rows  # The passes find their axis in the context.
             if mesh and not splits_rows:
                 program = jax.shard_map(program, mesh=mesh, in_specs=_SETS, out_specs=_SETS)
+            program.__name__ = name  # type: ignore[attr-defined]
             with (
                 enable_x64(x64),
                 spelling_out(batched is _in_turn),
@@ -293,6 +311,12 @@ def _compiler_options(device: jax.Device, is_solver: bool) -> dict[str, Any]:
             jax.jit(lambda: None).lower().compile(group)
             options |= group
     return options
+
+
+def _finished(result: Any) -> "Future[Any]":
+    future: Future[Any] = Future()
+    future.set_result(result)
+    return future
 
 
 def _has_failed(stage: _Compiled) -> bool:

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Int
-from scipy import special
 
 from jaxmix.host.findings import Findings
 from jaxmix.mixture import Mixture
@@ -86,4 +85,4 @@ def with_atoms(n: Any, atoms: Sequence[Atom]) -> tuple[Any, Any]:
     total = n / shares[-1]
     # The division must not leave a count of rows a hair from whole.
     total = np.where(np.isclose(total, np.round(total), 1e-12, 0), np.round(total), total)
-    return total, total * special.xlogy(shares, shares).sum()
+    return total, total * (shares @ np.log(shares, where=shares > 0, out=0 * shares))

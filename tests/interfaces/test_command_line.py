@@ -258,11 +258,14 @@ def test_the_cache_is_private_and_yields_to_the_user(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_repeat_run_compiles_nothing(tmp_path):
-    command = "-m", "jaxmix", *WAITING.split()
+def test_a_repeat_run_traces_and_compiles_nothing(tmp_path):
+    """The columns are many, so that the search calls LAPACK, which tracing would have linked."""
+    np.save(tmp_path / "wide.npy", np.random.default_rng(0).normal(size=(400, 40)))
+    command = "-m", "jaxmix", "select", tmp_path / "wide.npy", "--max-k", "2"
     first = python(*command, XDG_CACHE_HOME=tmp_path)
     programs = {file: file.stat().st_mtime_ns for file in tmp_path.glob("jaxmix/*")}
     second = python(*command, XDG_CACHE_HOME=tmp_path)
-    assert programs
+    [search] = tmp_path.glob("jaxmix/search-*")
+    assert b"lapack_" in search.read_bytes()
     assert programs == {file: file.stat().st_mtime_ns for file in tmp_path.glob("jaxmix/*")}
     assert (second.stdout, second.stderr) == (first.stdout, "")
