@@ -1,5 +1,6 @@
 """Files whose columns have types: Parquet and NumPy's."""
 
+import os
 from pathlib import Path
 from typing import IO
 
@@ -11,11 +12,19 @@ from jaxmix.cli.sheet import CORNER_COLUMNS, CORNER_ROWS, MAX_COLUMNS, Sheet, ch
 
 _MOST_PARTS = 4 * MAX_COLUMNS
 """A column of lists is three parts of a Parquet schema."""
+_LONGEST_FOOTER = 2**24
+"""About 140,000 column chunks. Parsed, it takes nine times its size."""
 
 
 def read_parquet(content: IO[bytes], notation: Notation) -> Sheet:
     import pyarrow.parquet as pq
 
+    content.seek(max(content.seek(0, os.SEEK_END) - 8, 0))
+    if int.from_bytes(content.read(4), "little") > _LONGEST_FOOTER and content.read() == b"PAR1":
+        raise ValueError(
+            f"The Parquet file's footer is over {_LONGEST_FOOTER >> 20} MiB. Save it with fewer "
+            "columns, or with larger row groups."
+        )
     try:
         # The footer takes kilobytes of memory for each column, before any can be counted.
         file = pq.ParquetFile(

@@ -32,6 +32,14 @@ def blaming(path: object, advice: str) -> Iterator[None]:
         raise ValueError(f"{path} is damaged: {cause:.300}. {advice}") from error
 
 
+def check_head(written: Record) -> None:
+    head = msgspec.convert(written, layout.Head)
+    for family in [head["family"]] if "family" in head else head.get("families", ()):
+        built(family, FAMILIES)
+    if "criterion" in head:
+        built(head["criterion"], CRITERIA)
+
+
 def document(written: Record) -> Saved:
     require_choice("kind", kind := written.get("kind"), layout.KINDS)
     record: Any = msgspec.convert(written, layout.KINDS[written["kind"]])

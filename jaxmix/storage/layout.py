@@ -14,6 +14,7 @@ from jaxmix.tables import MAX_COLUMNS
 MAX_NUMBERS = 2**28
 
 Order = Annotated[int, Meta(ge=1, le=MAX_K)]
+Orders = Annotated[list[Order], Meta(min_length=1, max_length=MAX_K)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 End = float | None
 """None is an open end, since JSON has no infinity."""
@@ -109,6 +110,16 @@ class Fit(TypedDict):
     truncation: NotRequired[Truncation | None]
 
 
+class Head(TypedDict, total=False):
+    """What a file of any kind may say of all its fits."""
+
+    family: Named
+    families: list[Named]
+    criterion: Named
+    k: Order
+    orders: Orders
+
+
 class OfMixture(TypedDict):
     family: Named
     mixture: Mixture
@@ -129,7 +140,7 @@ class OfFits(TypedDict):
 class Candidates(TypedDict):
     criterion: Named
     families: Annotated[list[Named], Meta(min_length=1)]
-    orders: Annotated[list[Order], Meta(min_length=1, max_length=MAX_K)]
+    orders: Orders
 
 
 class OfSelection(Candidates):

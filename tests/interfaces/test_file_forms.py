@@ -278,6 +278,8 @@ def test_a_parquet_footer_of_too_many_columns_is_not_loaded(cli, monkeypatch):
     monkeypatch.setattr(arrays, "_MOST_PARTS", 100)
     WIDE.to_parquet("a.parquet")
     assert "has over 10,000 columns or 100 row groups" in cli("select a.parquet").err
+    monkeypatch.setattr(arrays, "_LONGEST_FOOTER", 1000)
+    assert "footer is over" in cli("select a.parquet").err
 
 
 def test_a_long_file_s_lines_are_estimated_from_all_along_it(monkeypatch):

@@ -2,6 +2,7 @@ import dataclasses
 import datetime
 import json
 import os
+import tracemalloc
 from pathlib import Path
 
 import jax
@@ -178,6 +179,26 @@ def test_a_bad_file_is_named(tmp_path, spoil, message):
     (tmp_path / "bad.json").write_text(spoil((VERSION_1 / "selection.json").read_text()))
     with pytest.raises(ValueError, match=rf"bad\.json.*{message}"):
         jm.load(tmp_path / "bad.json")
+
+
+def test_a_batch_is_refused_for_its_orders_before_its_fits_are_parsed(tmp_path):
+    spoiled = f'"data_sets": [{"[0.25, 0.75], " * 300_000}0], "orders": [20000000, '
+    text = (VERSION_1 / "selection.json").read_text().replace('"orders": [', spoiled)
+    (tmp_path / "bad.json").write_text(text)
+    load = jm.load
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=r"<= 100.*orders"):
+            load(tmp_path / "bad.json")
+        assert tracemalloc.get_traced_memory()[1] < 2 * len(text)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_an_editor_has_saved_opens(tmp_path, encoding):
+    (tmp_path / "a.json").write_text((VERSION_1 / "selection.json").read_text(), encoding)
+    assert jm.load(tmp_path / "a.json").k == jm.load(VERSION_1 / "selection.json").k
 
 
 @pytest.mark.parametrize(
