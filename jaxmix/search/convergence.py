@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxmix.search import degeneracy, ties, variants
 from jaxmix.search.problem import Problem, Progress, Search, Stage
 from jaxmix.search.pruning import ranking
-from jaxmix.search.settings import CONVERGENCE, ROUNDS
+from jaxmix.search.settings import CONVERGENCE, PRUNING, ROUNDS
 from jaxmix.solvers import implicit
 from jaxmix.solvers.loop import Evaluation, Goal, Iterate, Theta
 from jaxmix.solvers.newton import Newton
@@ -31,6 +31,8 @@ class _State(NamedTuple):
     """Whether it is known to meet the constraints in this precision."""
     needed: Bool[Array, " orders"]
     """The others are only evaluated."""
+    spare: Bool[Array, " orders"]
+    """Whether it is needed only for as long as it is cheap."""
     pending: Bool[Array, " orders"]
     charge: Float[Array, " orders"]
     """For components on one tied value."""
@@ -56,9 +58,11 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
         return lax.while_loop(lambda state: state.pending.any(), attempt, state), None
 
     needed, nowhere = ~before.pruned[-len(orders) :], wanted & False
-    start = _State(
-        fits, fits, nowhere, nowhere, nowhere, needed, wanted, jnp.zeros_like(fits.objective)
-    )
+    # Until the orders are ranked again, the last one that is needed is taken for the spare one.
+    spare = ~jnp.roll(needed, -1) | (orders == search.max_k)
+    spare &= (orders > search.min_k) & problem.options.prune
+    uncharged = jnp.zeros_like(fits.objective)
+    start = _State(fits, fits, nowhere, nowhere, nowhere, needed, spare, wanted, uncharged)
     if of_variant is not None:
         start = start._replace(inherited=jnp.full_like(fits.objective, -jnp.inf))
     start = varying_like(problem.n, start)
@@ -72,7 +76,8 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
     is_held = end.guarded & (not search.model.has_penalty)
     converged = is_held | (fits.remaining < problem.options.tol)
     on_ties = ties.is_unearned(search, end.fits.log_likelihood, end.charge)
-    found = Progress(fits, end.guarded, converged, ~end.needed, before.needs_precision, on_ties)
+    pruned = ~end.needed | (end.spare & ~converged & (fits.steps < problem.options.max_iter))
+    found = Progress(fits, end.guarded, converged, pruned, before.needs_precision, on_ties)
     if of_variant is None:
         return found
     return variants.no_worse_than_within(search, problem.options.tol, found)
@@ -115,7 +120,9 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     allowed = jnp.where(is_held, 0, jnp.maximum(most - before.steps, 0))
     # A first step that is not kept, and the evaluation of the last, are not counted.
     budget, is_start = state.pending * (allowed + 2), state.needed & is_coreset
-    goal = Goal(jnp.where(state.needed, tol, jnp.inf), budget, state.feasible, is_start)
+    aim = jnp.where(state.needed, tol, jnp.inf)
+    relaxed = _relaxed(search, problem, state.spare, aim, before.steps - 2)
+    goal = Goal(aim, budget, state.feasible, is_start, relaxed)
 
     def solve(variant: Any, *fit: Any) -> Iterate:
         return stage.solve(search.specialised(problem, variant), turn, *fit)
@@ -133,8 +140,9 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     is_new = state.pending & ~is_coreset
     charge = jnp.where(is_new, ties.charges(stage, problem, fits, is_wanted=is_new), state.charge)
     on_ties = ties.is_unearned(search, heights, charge)
-    needed = ranking(search, problem, jnp.where(on_ties, jnp.nan, heights), thinning).needed
-    is_short = needed & ~(fits.remaining < tol) & (fits.steps < most) & ~is_held
+    _, needed, spare = ranking(search, problem, jnp.where(on_ties, jnp.nan, heights), thinning)
+    is_met = Goal(tol, most, relaxed=_relaxed(search, problem, spare, tol, 0)).is_met(fits)
+    is_short = needed & ~is_met & (fits.steps < most) & ~is_held
     feasible = (state.feasible | state.pending) & ~collapsed
     # A real cluster shrinks too, from an anchor that a coreset kept wide. So it is tried again.
     lifts = (
@@ -147,11 +155,20 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
         state.is_sure | lifts,
         feasible,
         needed,
+        spare,
         collapsed | lifts | (is_short & feasible & jnp.isfinite(fits.objective)),
         charge,
         state.inherited,
     )
     return state if of_variant is None else _inheriting(search, state, tol, ~is_coreset, on_ties)
+
+
+def _relaxed(search: Search, problem: Problem, spare: Array, tol: Array, taken: Any) -> Any:
+    """For fits that have `taken` some steps. On nodes, steps are cheap however long the data is."""
+    if search.model.coreset == "nodes":
+        return None
+    steps = jnp.maximum(PRUNING.spare_rows / problem.n, PRUNING.spare_steps) - taken
+    return steps, jnp.maximum(tol, spare * PRUNING.spare_tol * problem.options.tol)
 
 
 def _inheriting(

@@ -21,6 +21,8 @@ class Ranking(NamedTuple):
     """The order that BIC prefers; the highest, while none that was asked for has a fit."""
     needed: Bool[Array, " orders"]
     """Those up to the one after the leader, or to the last that could still overtake it."""
+    spare: Bool[Array, " orders"]
+    """The one after the leader, unless it or a later one could."""
 
 
 def ranking(
@@ -34,10 +36,12 @@ def ranking(
     is_ranked = (orders >= search.min_k) & jnp.isfinite(heights)
     score = scores(search, problem, log_likelihoods, thinning)
     leader = orders[jnp.where(is_ranked.any(), score.argmax(), count - 1)]
-    is_near = orders <= leader + 1
-    is_rival = score + attainable(heights, sizes, ~is_near) - heights >= score.max()
-    is_needed = orders <= jnp.where((is_ranked & is_rival) | is_near, orders, 0).max()
-    return Ranking(leader, is_needed | ~problem.options.prune)
+    is_near, prune = orders <= leader + 1, problem.options.prune
+    hope = attainable(heights, sizes, jnp.stack([orders > leader, ~is_near]))
+    is_rival = is_ranked & (score + jnp.where(is_near, *hope) - heights >= score.max())
+    last = jnp.where(is_rival, orders, leader).max()
+    is_needed = is_near | (orders <= last)
+    return Ranking(leader, is_needed | ~prune, is_needed & (orders > last) & prune)
 
 
 def scores(search: Search, problem: Problem, log_likelihoods: Array, thinning: Any) -> Array:
@@ -67,12 +71,13 @@ def _across_variants(
     each = log_likelihoods.reshape(len(variants), -1)
     each = jnp.maximum(each, highest_within(search, each)[1])  # No fit ends below one of those.
     own = jax.vmap(lambda v, each: ranking(search, search.specialised(problem, v), each, thinning))
-    leaders, needed = own(variants, each)
+    leaders, needed, spare = own(variants, each)
     score, sizes = scores(search, problem, each, thinning), problem.options.n_parameters
     hope = hoped_for(each / thinning, sizes[:, -each.shape[1] :]) - each / thinning
     is_leading = variants == (first := score.max(1).argmax())
     may_lead = is_leading[:, None] | ~(score + hope < score.max())
-    return Ranking(leaders[first], (needed & (may_lead | ~problem.options.prunes_variants)).ravel())
+    needed &= may_lead | ~problem.options.prunes_variants
+    return Ranking(leaders[first], needed.ravel(), spare.ravel())
 
 
 def hoped_for(log_likelihoods: Any, n_parameters: Any) -> Any:

@@ -161,6 +161,12 @@ class Pruning:
     """What a short fit has gained over the orders below can grow this many times."""
     per_parameter: float = 1.1
     """And each added parameter can gain this much more: chance gives it about ½ to 1."""
+    spare_rows: float = 2.0**19
+    """The order after the leader can crawl for thousands of steps. It has this ÷ n at `tol`."""
+    spare_steps: int = 50
+    """Or at least this many, so that it is off any saddle that it started on."""
+    spare_tol: float = 100
+    """× tol, after those. At 10,000, a faint component was missed in one long data set of 60."""
 
 
 CORESETS, STARTS, ROUNDS, GUARD = Coresets(), Starts(), Rounds(), Guard()

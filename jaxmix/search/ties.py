@@ -1,9 +1,8 @@
 """Components that lie on one tied value. A heap, or the sharp end of a grid, rewards one although
-it is no cluster. So it is charged as if it were `block_ratio` times as wide, which a cluster that
-other columns or a wide gap set apart can afford.
+it is no cluster. So it is charged as if it were as wide as the narrowest of the others, and at
+least `block_ratio` times as wide. A cluster that other columns or a gap set apart can afford that.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,8 +55,11 @@ def charges(
         on_mode = jnp.where(x[:, None] == mode, share, 0).sum(2)
         elsewhere = (fit.mass if is_cut else share.sum(1)) - on_mode
         is_block = on_mode > GUARD.block_ratio * jnp.maximum(elsewhere, 1)
-        lies_on_one = (is_block & data.has_many_values[:, None]).any(0)
-        return math.log(GUARD.block_ratio) * (lies_on_one * fit.mass).sum()
+        is_block &= data.has_many_values[:, None]
+        variance = _variances(x, data.jitter, share)
+        others = jnp.where(is_block | ~(variance > 0), jnp.inf, variance).min(1, keepdims=True)
+        widening = jnp.nan_to_num(jnp.sqrt(others / variance), posinf=0).clip(GUARD.block_ratio)
+        return jnp.where(is_block, jnp.log(widening) * fit.mass, 0).sum()
 
     def if_wanted(fit: Iterate, is_wanted: Bool[Array, ""], zero: Array) -> Array:
         return lax.cond(any_in_batch(is_wanted), lambda: charge(fit), lambda: zero)
@@ -65,6 +67,19 @@ def charges(
     is_wanted = is_wanted & jnp.isfinite(fits.objective) & data.has_many_values.any()
     each = bytes_of_fit(search, points, x.dtype.itemsize)
     return search.backend.map(if_wanted, fits, is_wanted, none, each=each)
+
+
+def _variances(
+    x: Float[Array, "p n"], jitter: Float[Array, "p n"] | None, share: Float[Array, "k n"]
+) -> Float[Array, "p k"]:
+    """Of each component's rows, spread over their cells. NaN for one with none."""
+
+    def mean(terms: Array) -> Array:
+        is_seen = ~jnp.isnan(x)[:, None]
+        return jnp.where(is_seen, terms * share, 0).sum(2) / (is_seen * share).sum(2)
+
+    squares = (x[:, None] - mean(x[:, None])[..., None]) ** 2
+    return mean(squares if jitter is None else squares + jitter[:, None])
 
 
 def is_unearned(

@@ -65,6 +65,14 @@ class Goal(NamedTuple):
     """If the start may break a constraint, it is stepped from but never returned."""
     is_start: Any = False
     """Whether the result only starts another run, so that its last step need not be evaluated."""
+    relaxed: tuple[Any, Any] | None = None
+    """A number of steps, and the looser `tol` that holds after them."""
+
+    def is_met(self, best: Iterate) -> Bool[Array, "*fits"]:
+        if self.relaxed is None:
+            return best.remaining < self.tol
+        steps, looser = self.relaxed
+        return best.remaining < jnp.where(best.steps < steps, self.tol, looser)
 
 
 Evaluate = Callable[[Theta, Bool[Array, ""]], Evaluation]
@@ -95,7 +103,7 @@ class Solver(abc.ABC):
 
 def is_running(best: Iterate, goal: Goal) -> Bool[Array, ""]:
     is_hopeless = (best.steps >= _HOPELESS_STEPS) & ~(best.objective > -jnp.inf)
-    return (best.steps < goal.budget) & ~(best.remaining < goal.tol) & ~is_hopeless
+    return (best.steps < goal.budget) & ~goal.is_met(best) & ~is_hopeless
 
 
 @jax.named_scope("solver")
