@@ -25,7 +25,7 @@ class Cell:
     k: int = 3
     family: str = "Gaussian"
     kind: str = ""
-    """Empty, or ragged, weights, missing, regression or unpruned."""
+    """Empty, or ragged, weights, missing, censored, binned, truncated, regression or unpruned."""
     peers: tuple[str, ...] = GAUSSIAN_PEERS
 
     @property
@@ -59,6 +59,13 @@ class Cell:
         if self.kind == "regression":
             options["covariates"] = [x[:, 1:] for x in datasets]
             datasets = [x[:, 0] for x in datasets]
+        if self.kind == "censored":  # The lowest tenth of each column.
+            ends = [(x, np.quantile(x, 0.1, axis=0)) for x in datasets]
+            datasets = [jm.Intervals(np.where(x < at, -np.inf, x), x.clip(at)) for x, at in ends]
+        if self.kind == "binned":
+            datasets = [jm.Intervals(np.floor(2 * x) / 2, np.ceil(2 * x) / 2) for x in datasets]
+        if self.kind == "truncated":
+            datasets, options["truncation"] = [x[x[:, 0] > -3] for x in datasets], (-3, None)
         if self.kind == "unpruned":
             options["prune"] = False
         if self.kind == "weights":  # The peers take no weights, so they get the repeated rows.
@@ -103,6 +110,10 @@ CPU_CELLS = [
     Cell(1000, p=4, peers=("mclust",)),
     Cell(1000, sets=200, max_k=5, kind="unpruned", peers=("mclust",)),
     Cell(10_000, sets=200, max_k=5, kind="unpruned", peers=("mclust",)),
+    Cell(1000, sets=20, max_k=5, kind="censored", peers=()),
+    Cell(1000, sets=20, max_k=5, kind="binned", peers=()),
+    Cell(1000, sets=20, max_k=5, kind="truncated", peers=()),
+    Cell(1000, p=2, max_k=5, kind="censored", peers=()),
 ]
 
 GPU_CELLS = [

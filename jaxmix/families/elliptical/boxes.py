@@ -1,5 +1,6 @@
 """The probability of an interval, and under a Gaussian that of a box, as logarithms."""
 
+import math
 from typing import Any
 
 import jax
@@ -19,6 +20,9 @@ MOST_SIDES = 16
 """The most cells of a row that may be intervals."""
 _UNORDERED = 3
 """Up to so many sides, the rule is exact enough in any order of them."""
+
+_once = lax.optimization_barrier
+"""Without it, XLA computes a cdf or a quantile anew in each of the many terms of a gradient."""
 
 
 def check(family: DensityGenerator, p: int, sides: int) -> None:
@@ -90,25 +94,41 @@ def _narrowest_first(
 
 def log_between(family: DensityGenerator, z: Float[Array, "2 *cells"], shape: Any) -> Array:
     """At location 0 and scale 1. Either end may be infinite."""
-    return _between(family, z, shape)[0]
+    return _between(family, z[0], z[1], shape)[0]
 
 
-def _between(family: DensityGenerator, z: Array, shape: Any) -> tuple[Array, Array, Array]:
+def _between(
+    family: DensityGenerator, low: Array, high: Array, shape: Any
+) -> tuple[Array, Array, Array]:
     """Also the log-cdf at the low end, and whether the interval was first mirrored to bring it
     into the lower tail, where that is accurate.
     """
-    is_mirrored = z[0] > -z[1]
-    z = jnp.where(is_mirrored, -z[::-1], z)
-    finite = jnp.where(jnp.isinf(z), 0, z)
-    below = jnp.where(jnp.isinf(z), jnp.minimum(z, 0), family.log_cdf(finite, shape))
+    is_mirrored, eps = low > -high, jnp.finfo(low.dtype).eps
+    z = jnp.where(is_mirrored, -high, low), jnp.where(is_mirrored, -low, high)
+    first, last = finite = _once([jnp.where(jnp.isinf(end), 0, end) for end in z])
+    below, through = _once(
+        [
+            jnp.where(jnp.isinf(end), jnp.minimum(end, 0), family.log_cdf(own, shape))
+            for end, own in zip(z, finite, strict=True)
+        ]
+    )
     # The two would cancel in a narrow interval, over which the density is nearly constant.
-    width = finite[1] - finite[0]
-    is_narrow = jnp.isfinite(z).all(0) & (width < jnp.finfo(z.dtype).eps ** 0.25)
-    middle = family.profile(finite.mean(0) ** 2, shape, 1).log_kernel
-    narrow = family.log_normaliser(shape, 1) + middle + jnp.log(jnp.where(is_narrow, width, 1))
-    log_ratio = jnp.minimum(below[0] - below[1], -jnp.finfo(z.dtype).eps)
-    wide = below[1] + jnp.log(-jnp.expm1(log_ratio))
-    return jnp.where(is_narrow, narrow, wide), below[0], is_mirrored
+    is_narrow = jnp.isfinite(low) & jnp.isfinite(high) & (last - first < eps**0.25)
+    middle = family.profile(((first + last) / 2) ** 2, shape, 1).log_kernel
+    narrow = (
+        family.log_normaliser(shape, 1) + middle + jnp.log(jnp.where(is_narrow, last - first, 1))
+    )
+    wide = through + jnp.log(-jnp.expm1(jnp.minimum(below - through, -eps)))
+    return _once(jnp.where(is_narrow, narrow, wide)), below, is_mirrored
+
+
+@jax.custom_jvp
+def _quantile(share: Array) -> Array:
+    """The normal's. Its derivative is 1 / density, which is simpler than its approximation's."""
+    return _once(special.ndtri(share))
+
+
+_quantile.defjvps(lambda change, z, _: change * jnp.exp((z * z + math.log(2 * math.pi)) / 2))
 
 
 def _log_box(
@@ -123,23 +143,20 @@ def _log_box(
     before it, which are integrated over the quantiles of their own intervals.
     """
     dtype, precision = box.dtype, jnp.finfo(box.dtype)
-    infinities, shape = (
-        np.array([-np.inf, np.inf], dtype)[:, None, None, None],
-        jnp.zeros((), dtype),
-    )
     total: Any = np.log(weights).astype(dtype)[:, None, None]
     draws: list[Array] = []
     for side in range(len(box)):
         shift = sum(root[..., side, i] * draw for i, draw in enumerate(draws))
-        z = (box[side, :, None] - shift) / root[..., side, side]
-        z = jnp.where(is_open[side, :, None], infinities, z)
-        log_mass, log_below, is_mirrored = _between(family, z, shape)
+        low, high = (
+            jnp.where(is_open[side, end], far, (box[side, end] - shift) / root[..., side, side])
+            for end, far in enumerate((-np.inf, np.inf))
+        )
+        log_mass, log_below, is_mirrored = _between(family, low, high, jnp.zeros((), dtype))
         total += log_mass
         if side < len(levels):
             level = levels[side, :, None, None].astype(dtype)
-            share = jnp.exp(log_below) + jnp.where(is_mirrored, 1 - level, level) * jnp.exp(
-                log_mass
-            )
-            draw = special.ndtri(jnp.clip(share, precision.tiny**0.5, 1 - precision.eps))
-            draws.append(jnp.clip(jnp.where(is_mirrored, -draw, draw), *z))
+            level = jnp.where(is_mirrored, 1 - level, level)
+            share = jnp.exp(log_below) + level * jnp.exp(log_mass)
+            draw = _quantile(jnp.clip(share, precision.tiny**0.5, 1 - precision.eps))
+            draws.append(jnp.clip(jnp.where(is_mirrored, -draw, draw), low, high))
     return jax.nn.logsumexp(total, axis=0)
