@@ -56,6 +56,19 @@ def _any_of_axis(size: int, is_batched: list[bool], flags: Array) -> tuple[Array
     return any_in_batch(flags.any()), False
 
 
+def once(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """A costly elementwise function, of which the value and each derivative are computed once.
+    Otherwise XLA fuses a copy into every term that uses them, and there are many in a Hessian.
+    """
+
+    def slope(x: Array) -> Array:
+        return jax.jvp(function, (x,), (jnp.ones_like(x),))[1]
+
+    stored = jax.custom_jvp(lambda x: lax.optimization_barrier(function(x)))
+    stored.defjvps(lambda change, _, x: change * once(slope)(x))
+    return stored
+
+
 def repeat[Tree](times: int, function: Callable[[Tree], Tree], state: Tree) -> Tree:
     """`function` applied so many times, and compiled once."""
     return lax.scan(lambda state, _: (function(state), None), state, length=times)[0]

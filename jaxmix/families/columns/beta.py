@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxmix.families.columns.law import Own
 from jaxmix.families.columns.linked import UNIT, At, Linked, resolved
 from jaxmix.families.columns.special import beta_tails, derivatives, log_gamma
-from jaxmix.tracing import repeat
+from jaxmix.tracing import once, repeat
 
 _STEPS, _MOST_SHRINKAGE = 12, 4
 """Of Newton's method. Its first guess has shapes above ½, and the true ones may be 0.001."""
@@ -27,7 +27,7 @@ class Beta(Linked):
     def log_density(self, y: Array, at: At) -> Array:
         a, b = map(jnp.exp, _log_shapes(at))
         log_beta = log_gamma(a) + log_gamma(b) - log_gamma(a + b)
-        return (a - 1) * jnp.log(y) + (b - 1) * jnp.log1p(-y) - log_beta
+        return (a - 1) * jnp.log(y) + (b - 1) * once(jnp.log1p)(-y) - log_beta
 
     def tails_at(self, y: Array, at: At) -> Array:
         return beta_tails(*_log_shapes(at), special.logit(y))

@@ -9,7 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxmix.families.columns.law import Own
 from jaxmix.families.columns.linked import POSITIVE, At, Linked, resolved
 from jaxmix.families.columns.special import LOG_ROOT_TAU, derivatives, gamma_tails, stirling_error
-from jaxmix.tracing import repeat
+from jaxmix.tracing import once, repeat
 
 _STEPS = 4
 """For the shape. Each doubles its digits, and the first guess has two."""
@@ -25,7 +25,7 @@ class Gamma(Linked):
 
     def log_density(self, y: Array, at: At) -> Array:
         log_ratio = jnp.log(y) - at.eta
-        return _profile(at.log_precision, jnp.expm1(log_ratio) - log_ratio) - jnp.log(y)
+        return _profile(at.log_precision, once(jnp.expm1)(log_ratio) - log_ratio) - jnp.log(y)
 
     def tails_at(self, y: Array, at: At) -> Array:
         return gamma_tails(at.log_precision, jnp.log(y) - at.eta + at.log_precision)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxmix.bounds import Bounds, Box
@@ -123,7 +124,7 @@ class ColumnsModel(Model):
 
     def log_densities(self, free: Free, data: Data, layout: Layout) -> Float[Array, "k n"]:
         each = self._each(lambda law: law.log_cells, free, self._parts(data))
-        return functools.reduce(jnp.add, each)
+        return lax.optimization_barrier(functools.reduce(jnp.add, each))  # As `once` does.
 
     def deviations(self, free: Free, data: Data) -> Float[Array, "k features n"]:
         return jnp.concatenate(self._each(lambda law: law.residuals, free, self._parts(data)), 1)

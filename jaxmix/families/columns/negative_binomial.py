@@ -11,6 +11,7 @@ from jaxmix.families.columns.law import Own
 from jaxmix.families.columns.linked import POSITIVE, At, Linked, floored_log
 from jaxmix.families.columns.poisson import counts
 from jaxmix.families.columns.special import beta_tails, stirling_error
+from jaxmix.tracing import once
 
 _FIRST_SIZE = 30
 """A start's is at most about this many times its mean: beyond, the likelihood is too flat."""
@@ -29,10 +30,10 @@ class NegativeBinomial(Linked):
     def log_density(self, y: Array, at: At) -> Array:
         size = jnp.exp(at.log_precision)
         # log Γ(y + size) − log Γ(size) − y log size
-        rising = (y + size - 0.5) * jnp.log1p(y / size) - y
+        rising = (y + size - 0.5) * once(jnp.log1p)(y / size) - y
         rising += stirling_error(y + size) - stirling_error(size)
-        spread = (y + size) * jax.nn.softplus(at.eta - at.log_precision)
-        return y * at.eta - spread + rising - special.gammaln(y + 1)
+        spread = (y + size) * once(jax.nn.softplus)(at.eta - at.log_precision)
+        return y * at.eta - spread + rising - once(special.gammaln)(y + 1)
 
     def tails_at(self, y: Array, at: At) -> Array:
         return beta_tails(jnp.log1p(y), at.log_precision, at.eta - at.log_precision)[::-1]

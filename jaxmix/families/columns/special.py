@@ -9,10 +9,13 @@ import jax.numpy as jnp
 from jax.scipy import special
 from jaxtyping import Array
 
+from jaxmix.tracing import once
+
 LOG_ROOT_TAU = math.log(2 * math.pi) / 2
 _SHIFT = 8
 
 
+@once
 def stirling_error(x: Array) -> Array:
     """log Γ(x) less Stirling's formula. Densities that are written with it do not cancel at a
     large shape, and its derivatives are far cheaper than polygamma functions.

@@ -17,7 +17,7 @@ from jaxmix.families.columns.law import LEAST, Own, Shares
 from jaxmix.families.columns.linked import REAL, At, Linked, resolved
 from jaxmix.families.model import Named, Units
 from jaxmix.observations import Data
-from jaxmix.tracing import repeat, varying_like
+from jaxmix.tracing import once, repeat, varying_like
 
 _TAU = 2 * math.pi
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(48)
@@ -141,7 +141,7 @@ class VonMises(Linked):
 def _log_density(angle: Array, at: At) -> Array:
     """Per turn."""
     kappa = jnp.exp(at.log_precision)
-    return -2 * kappa * jnp.sin(angle / 2) ** 2 - jnp.log(special.i0e(kappa))
+    return -2 * kappa * once(jnp.sin)(angle / 2) ** 2 - jnp.log(once(special.i0e)(kappa))
 
 
 def _resultant(kappa: Array) -> Array:
