@@ -228,6 +228,11 @@ class Data:
         """With `function` applied to each field that has the rows on its last axis."""
         return self.replace(**{name: jax.tree.map(function, getattr(self, name)) for name in _ROWS})
 
+    def leading(self, keep: Any) -> "Data":
+        """With weight only on these rows, so that tiles past the last of them cost nothing."""
+        xp, weight = namespace(self), self.weight * keep
+        return self.replace(weight=weight, used=(xp.arange(1, len(self) + 1) * (weight > 0)).max())
+
     def over_tiles[Total](self, sums_of: Callable[["Data"], Total], tile: int | None) -> Total:
         """`sums_of` each tile of the rows that are used, added up."""
 

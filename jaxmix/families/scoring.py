@@ -19,6 +19,7 @@ from jaxmix.observations import Data
 from jaxmix_kernels import Layout
 
 _CANDIDATES, _PROBES = 1024, 256
+_INTERVALS_AT_ONCE = 4
 _OUTSIDE = -1e3
 """The log-density that a start is charged for a row outside its support."""
 _MARGIN = 4
@@ -187,7 +188,15 @@ def scores(exact: Exact, mixing: Mixing, free: Free, data: Data, under: Conditio
         own = total, linalg.matmul((score * found.share[..., None]).mT, score)
         return found.statistics(own, part)
 
-    return data.over_tiles(sums_of, under.visit.tile)
+    if data.ends is None or (tile := under.visit.tile) is None:
+        return data.over_tiles(sums_of, under.visit.tile)
+    # A cdf can cost a thousand densities. The intervals come first, and are often a single row.
+    is_interval = data.is_interval.any(0)
+    return jax.tree.map(
+        jnp.add,
+        data.replace(ends=None, weight=data.weight * ~is_interval).over_tiles(sums_of, tile),
+        data.leading(is_interval).over_tiles(sums_of, math.gcd(tile, _INTERVALS_AT_ONCE)),
+    )
 
 
 def step(free: Free, found: Statistics, is_bounded: Any) -> Update:

@@ -80,3 +80,14 @@ def test_a_nan_score_is_never_chosen_and_never_silent():
 def test_pruning_changes_no_criterions_choice(truth, n, sets):
     shares = np.array(list(maxima.agreements(truth, n, sets, SEED)))
     assert stats.binom.cdf(round(shares.min() * sets), sets, 0.99) > 0.02
+
+
+@pytest.mark.slow
+def test_in_long_data_the_order_after_the_leader_stops_short_and_faint_components_are_found():
+    """Half of the rows are about 1.4 times as wide, which gains about three times BIC's charge."""
+    datasets = np.random.default_rng(SEED).normal(size=(12, 30_000, 2))
+    datasets[:, :15_000] *= 1.4
+    found = jm.select_many(datasets, family=jm.Gaussian(), max_k=4)
+    assert (found.k == 2).all()
+    assert set(found.statuses[:, 1]) == {"converged"}
+    assert "pruned" in found.statuses[:, 2]

@@ -80,6 +80,18 @@ def test_a_cluster_that_another_column_sets_apart_may_lie_on_one_value(rng):
         assert abs(found.best.mixture.loc - [0, 0]).sum(1).min() < 0.6
 
 
+@slow
+@pytest.mark.xfail(strict=True, reason="With just under 5/6 of its rows there, it is not charged.")
+def test_none_lies_on_a_heap_of_zeros_beside_another_column(rng):
+    def draw():
+        counts = rng.geometric(1 / 40, 1000) * (rng.random(1000) > 0.085)
+        return np.c_[counts, rng.normal(size=1000)]
+
+    found = jm.select_many([draw() for _ in range(20)], family=jm.Gaussian())
+    narrowest = [np.sqrt(each.best.mixture.covariance[:, 0, 0].min()) for each in found]
+    assert np.mean(np.less(narrowest, 0.7)) <= 0.1
+
+
 def test_a_far_value_is_an_atom_although_others_are_as_common(rng):
     x = np.r_[np.rint(rng.normal(50, 10, 1000)), [120] * 10]
     assert [atom.value for atom in screened(x).findings.atoms] == [120]

@@ -65,10 +65,8 @@ class CensoredPass:
         if most > 1 and self.visit.tile is not None:
             kinds = {most: sides > 1, 1: sides == 1}
         for count, is_kind in kinds.items():
-            weight = data.weight * is_kind
-            used = jnp.where(weight > 0, jnp.arange(1, len(data) + 1), 0).max()
             sums_of = functools.partial(self._sums, self.form.missing, count, False)
-            of_exact = _added(of_exact, data.replace(weight=weight, used=used), sums_of, self._tile)
+            of_exact = _added(of_exact, data.leading(is_kind), sums_of, self._tile)
         return of_exact
 
     def with_hidden(self, observed: Sums, data: Data) -> Sums:
