@@ -168,7 +168,9 @@ def _relaxed(search: Search, problem: Problem, spare: Array, tol: Array, taken: 
     if search.model.coreset == "nodes":
         return None
     steps = jnp.maximum(PRUNING.spare_rows / problem.n, PRUNING.spare_steps) - taken
-    return steps, jnp.maximum(tol, spare * PRUNING.spare_tol * problem.options.tol)
+    sizes, count = problem.options.n_parameters, len(search.asked_orders)
+    charge = (sizes[..., -1] - sizes[..., 0]) / max(search.max_k - 1, 1) / 2 * jnp.log(problem.n)
+    return steps, jnp.maximum(tol, spare * PRUNING.spare_share * charge.ravel().repeat(count))
 
 
 def _inheriting(

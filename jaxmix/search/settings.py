@@ -165,8 +165,8 @@ class Pruning:
     """The order after the leader can crawl for thousands of steps. It has this ÷ n at `tol`."""
     spare_steps: int = 50
     """Or at least this many, so that it is off any saddle that it started on."""
-    spare_tol: float = 100
-    """× tol, after those. At 10,000, a faint component was missed in one long data set of 60."""
+    spare_share: float = 3e-4
+    """Of BIC's charge for a component, as `tol` after those. At 0.03, faint ones were missed."""
 
 
 CORESETS, STARTS, ROUNDS, GUARD = Coresets(), Starts(), Rounds(), Guard()
