@@ -40,7 +40,7 @@ def place_of(description: Any) -> Path | None:
         return None
     try:
         _Describer(text := io.BytesIO()).dump((description, settings, _stamp()))
-    except (pickle.PicklingError, TypeError, AttributeError):
+    except (pickle.PicklingError, TypeError, ValueError, AttributeError):
         return None
     return Path(folder, f"search-{hashlib.sha256(text.getvalue()).hexdigest()}")
 
@@ -52,15 +52,11 @@ def load(place: Path, device: jax.Device) -> Stages | None:
             jax.jit(jnp.linalg.cholesky).trace(np.eye(2, dtype=np.float32)).lower(
                 lowering_platforms=("cpu",)
             )
-        return [
-            (
-                deserialize_and_load(
-                    code, *map(jax.tree.structure, trees), device.client, [device]
-                ),
-                x64,
-            )
-            for code, trees, x64 in pickle.loads(stored)
-        ]
+        stages = []
+        for code, trees, x64 in pickle.loads(stored):
+            given, found = map(jax.tree.structure, trees)
+            stages.append((deserialize_and_load(code, given, found, device.client, [device]), x64))
+        return stages
     return None
 
 

@@ -1,19 +1,15 @@
 """Mixtures and results as JSON files. docs/notebooks-and-files.md defines the format."""
 
 import json
-from typing import Any
-
-import msgspec
 
 from jaxmix.locations import PathOrURL, located
 from jaxmix.results import Selection
-from jaxmix.storage import decoding, encoding, layout
+from jaxmix.storage import decoding, encoding
 from jaxmix.storage.atomic import replacing
 from jaxmix.storage.vocabulary import FORMAT, VERSION, Saved
 
 MAX_BYTES = 2**29
 MAX_FINISHED_CELLS = 200_000
-_HEAD = {"format", "version", *layout.Head.__annotations__}
 
 __all__ = ["load", "save"]
 
@@ -49,25 +45,19 @@ def load(path: PathOrURL) -> Saved:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is not a jaxmix model: those are at most {MAX_BYTES >> 20} MiB.")
     content = path.read_bytes()
+    # Parsed, the fits of a batch take many times their size, so the rest is checked first.
+    with decoding.blaming(path, "Save the model again."):
+        decoding.check_head(content)
     try:
-        if (codec := json.detect_encoding(content)) != "utf-8":
-            content = content.decode(codec).encode()
-        parts = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
-        # Parsed, the fits of a batch take many times their size, so the rest is checked first.
-        head = {name: _parsed(part) for name, part in parts.items() if name in _HEAD}
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not a jaxmix model, or is cut short. {advice}") from error
-    if head.get("format") != FORMAT:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f"{path} is not a jaxmix model. {advice}")
-    if head.get("version") not in range(1, VERSION + 1):
+    if document.get("version") not in range(1, VERSION + 1):
         raise ValueError(
-            f"{path} has format version {head.get('version')!r:.20}, and this release reads "
+            f"{path} has format version {document.get('version')!r:.20}, and this release reads "
             f"up to {VERSION}. Upgrade jaxmix."
         )
     with decoding.blaming(path, "Save the model again."):
-        decoding.check_head(head)
-        return decoding.document({name: _parsed(part) for name, part in parts.items()})
-
-
-def _parsed(part: msgspec.Raw) -> Any:
-    return json.loads(bytes(part))
+        return decoding.document(document)

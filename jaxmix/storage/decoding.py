@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 import numpy as np
@@ -17,9 +17,30 @@ from jaxmix.observations import Columns, Dependent, Factor, Truncation
 from jaxmix.results import Atom, Fit, Fits, Selection, Selections
 from jaxmix.results.table import FitTable
 from jaxmix.storage import layout, migration
-from jaxmix.storage.vocabulary import CRITERIA, FAMILIES, MOMENTS, ROLES, Kind, Record, Saved
+from jaxmix.storage.vocabulary import (
+    CRITERIA,
+    FAMILIES,
+    FORMAT,
+    MOMENTS,
+    ROLES,
+    VERSION,
+    Kind,
+    Record,
+    Saved,
+)
 
 Rows = list[dict[int, Fit]]
+_FAULTS = LookupError, TypeError, ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError
+
+
+class _Skimmed(TypedDict, total=False):
+    format: Any
+    version: Any
+    family: Any
+    families: Any
+    criterion: Any
+    k: Any
+    orders: Any
 
 
 @contextlib.contextmanager
@@ -27,12 +48,19 @@ def blaming(path: object, advice: str) -> Iterator[None]:
     """Whatever fails to be built from a file is that file's fault."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
+    except _FAULTS as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise ValueError(f"{path} is damaged: {cause:.300}. {advice}") from error
 
 
-def check_head(written: Record) -> None:
+def check_head(content: bytes) -> None:
+    """What msgspec cannot skim is left to the `json` module, which takes more of what it writes."""
+    try:
+        written = msgspec.json.decode(content, type=_Skimmed)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return
+    if written.get("format") != FORMAT or written.get("version") not in range(1, VERSION + 1):
+        return
     head = msgspec.convert(written, layout.Head)
     for family in [head["family"]] if "family" in head else head.get("families", ()):
         built(family, FAMILIES)

@@ -195,6 +195,13 @@ def test_a_batch_is_refused_for_its_orders_before_its_fits_are_parsed(tmp_path):
         tracemalloc.stop()
 
 
+def test_a_name_that_is_not_unicode_survives(tmp_path):
+    """As Python reads a file name or an argument in another encoding."""
+    text = (VERSION_1 / "selection.json").read_text().replace('"waiting"', r'"dur\udce9e"')
+    (tmp_path / "a.json").write_text(text)
+    assert "dur\udce9e" in jm.load(tmp_path / "a.json").best.mixture.names.response
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_that_an_editor_has_saved_opens(tmp_path, encoding):
     (tmp_path / "a.json").write_text((VERSION_1 / "selection.json").read_text(), encoding)
