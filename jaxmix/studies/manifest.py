@@ -91,7 +91,7 @@ class Manifest:
             kind, version = stored["format"], stored["version"]
             is_known = kind == FORMAT and version in range(1, VERSION + 1)
             checked = msgspec.convert(stored, _Layout) if is_known else None
-        except (ValueError, TypeError, KeyError, RecursionError) as error:
+        except (ValueError, TypeError, KeyError, RecursionError, msgspec.MsgspecError) as error:
             raise ValueError(f"{damaged} ({error!s:.200}). {ADVICE}") from None
         if checked is None:
             raise ValueError(
