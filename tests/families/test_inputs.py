@@ -147,3 +147,8 @@ def test_text_categories_are_matched_by_name_and_level():
 def test_a_bad_model_is_named(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+def test_independent_columns_know_their_kinds_before_their_levels():
+    family = jm.Independent({"a": jm.Gaussian(), "b": jm.Poisson(), "c": jm.Categorical()})
+    assert family.are_discrete(3) == (False, True, True)

@@ -73,15 +73,18 @@ class Independent(Columnwise):
         return Independent({n: f.for_parameters(_of(n, f, given)) for n, f in self.columns})
 
     def blocks(self, p: int) -> tuple[Block, ...]:
-        if p != len(self.columns):
-            raise DataError(f"{self!r} is for {len(self.columns)} column(s), but the data has {p}.")
         return tuple(
             _law(family).blocks(1)[0]._replace(first=i, prefix=f"{name}.")
-            for i, (name, family) in enumerate(self.columns)
+            for i, (name, family) in enumerate(self._for_width(p))
         )
 
     def are_discrete(self, p: int) -> tuple[bool | None, ...]:
-        return tuple(not block.law.has_scale for block in self.blocks(p))
+        return tuple(family.are_discrete(1)[0] for _, family in self._for_width(p))
+
+    def _for_width(self, p: int) -> Any:
+        if p != len(self.columns):
+            raise DataError(f"{self!r} is for {len(self.columns)} column(s), but the data has {p}.")
+        return self.columns
 
     def columns_in(self, named: Named, lead: int) -> int:
         return len(self.columns)
