@@ -47,6 +47,8 @@ def main() -> None:
         cache = {"JAX_COMPILATION_CACHE_DIR": folder}
         cache["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         figures["first select, with a cache (JAX imported)"] = inside(_DATA, _SELECT, 4, **cache)
+        cache["JAXMIX_CACHE_SEARCHES"] = "1"
+        figures["the same, with whole searches kept"] = inside(_DATA, _SELECT, 4, **cache)
         figures["command line, first run"] = whole(_COMMAND, 1, XDG_CACHE_HOME=folder)
         figures["command line, repeat run"] = whole(_COMMAND, XDG_CACHE_HOME=folder)
     for name, seconds in figures.items():
