@@ -1,6 +1,8 @@
 """The command line. Each command imports JAX and pandas only once it runs."""
 
 import argparse
+import atexit
+import gc
 import importlib.metadata
 import io
 import os
@@ -18,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # As files are read, whatever the locale.
+    if argv is None:  # Collecting JAX's and pandas's objects at exit takes a fifth of a short run.
+        atexit.register(gc.freeze)
     arguments = _parser().parse_args(
         options.with_minus_signs(sys.argv[1:] if argv is None else argv)
     )
