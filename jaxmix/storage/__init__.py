@@ -10,6 +10,7 @@ from jaxmix.storage.vocabulary import FORMAT, VERSION, Saved
 
 MAX_BYTES = 2**29
 MAX_FINISHED_CELLS = 200_000
+_HEAD_BYTES = 2**20
 
 __all__ = ["load", "save"]
 
@@ -44,12 +45,11 @@ def load(path: PathOrURL) -> Saved:
         raise FileNotFoundError(f"There is no file {path}. {advice}")
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is not a jaxmix model: those are at most {MAX_BYTES >> 20} MiB.")
-    content = path.read_bytes()
-    # Parsed, the fits of a batch take many times their size, so the rest is checked first.
-    with decoding.blaming(path, "Save the model again."):
-        decoding.check_head(content)
+    # Parsed, the fits of a batch take many times their size, so the head is checked first.
+    with path.open("rb") as file, decoding.blaming(path, "Save the model again."):
+        decoding.check_head(file.read(_HEAD_BYTES))
     try:
-        document = json.loads(content)
+        document = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not a jaxmix model, or is cut short. {advice}") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:

@@ -1,9 +1,11 @@
 """From the records of any format version to objects, through their checked constructors."""
 
 import contextlib
+import json
 import math
+import re
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, TypedDict
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -31,16 +33,8 @@ from jaxmix.storage.vocabulary import (
 
 Rows = list[dict[int, Fit]]
 _FAULTS = LookupError, TypeError, ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError
-
-
-class _Skimmed(TypedDict, total=False):
-    format: Any
-    version: Any
-    family: Any
-    families: Any
-    criterion: Any
-    k: Any
-    orders: Any
+_FITS = re.compile(rb',\s*"(?:keys|fits?|mixture)"\s*:')
+"""Where the head of a file ends, in the order that `encoding` writes."""
 
 
 @contextlib.contextmanager
@@ -53,11 +47,11 @@ def blaming(path: object, advice: str) -> Iterator[None]:
         raise ValueError(f"{path} is damaged: {cause:.300}. {advice}") from error
 
 
-def check_head(content: bytes) -> None:
-    """What msgspec cannot skim is left to the `json` module, which takes more of what it writes."""
+def check_head(start: bytes) -> None:
+    """From a file's first bytes. One that has been rearranged is checked only when it is whole."""
     try:
-        written = msgspec.json.decode(content, type=_Skimmed)
-    except (msgspec.DecodeError, ValueError, RecursionError):
+        written = json.loads(_FITS.split(start, maxsplit=1)[0] + b"}")
+    except (ValueError, RecursionError):
         return
     if written.get("format") != FORMAT or written.get("version") not in range(1, VERSION + 1):
         return

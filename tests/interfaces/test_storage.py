@@ -182,15 +182,15 @@ def test_a_bad_file_is_named(tmp_path, spoil, message):
 
 
 def test_a_batch_is_refused_for_its_orders_before_its_fits_are_parsed(tmp_path):
-    spoiled = f'"data_sets": [{"[0.25, 0.75], " * 300_000}0], "orders": [20000000, '
-    text = (VERSION_1 / "selection.json").read_text().replace('"orders": [', spoiled)
+    text = (VERSION_1 / "selections.json").read_text().replace('"orders": [', '"orders": [200, ')
+    text = text.replace('"data_sets": [', f'"data_sets": [{"[0.25, 0.75], " * 1_000_000}')
     (tmp_path / "bad.json").write_text(text)
     load = jm.load
     tracemalloc.start()
     try:
         with pytest.raises(ValueError, match=r"<= 100.*orders"):
             load(tmp_path / "bad.json")
-        assert tracemalloc.get_traced_memory()[1] < 2 * len(text)
+        assert tracemalloc.get_traced_memory()[1] < len(text) / 2
     finally:
         tracemalloc.stop()
 
