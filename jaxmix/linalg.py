@@ -225,3 +225,9 @@ def _lower(entries: dict[Any, Array], p: int) -> Matrices:
     zero = jnp.zeros_like(entries[0, 0])
     flat = [entries.get((i, j), zero) for i in range(p) for j in range(p)]
     return jnp.stack(flat, axis=-1).reshape(*zero.shape, p, p)
+
+
+def link_lapack() -> None:
+    """JAX does so when it first lowers a call to it. A program from disk was lowered elsewhere."""
+    traced = jax.jit(jnp.linalg.cholesky).trace(np.eye(2, dtype=np.float32))
+    traced.lower(lowering_platforms=("cpu",))

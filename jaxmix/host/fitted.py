@@ -81,7 +81,7 @@ def with_atoms(n: Any, atoms: Sequence[Atom]) -> tuple[Any, Any]:
     """From the rows that the components fit: the number of all the rows, and the log-likelihood
     of their division among the atoms and the rest, which is all that atoms add.
     """
-    shares = np.array([*(atom.weight for atom in atoms), remainder(atoms)])
+    shares = np.array([*(atom.weight for atom in atoms), remainder(atoms)], float)
     total = n / shares[-1]
     # The division must not leave a count of rows a hair from whole.
     total = np.where(np.isclose(total, np.round(total), 1e-12, 0), np.round(total), total)

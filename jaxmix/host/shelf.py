@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import jaxlib
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 import jaxmix_kernels
+from jaxmix import linalg
 
 _STAMPED = {"builtins", "copyreg", "jax", "jaxlib", "jaxmix", "numpy"}
 """The packages whose code cannot change without changing `_stamp`."""
@@ -48,10 +48,8 @@ def place_of(description: Any) -> Path | None:
 def load(place: Path, device: jax.Device) -> Stages | None:
     with contextlib.suppress(Exception):  # Absent or damaged, it is compiled again.
         stored = place.read_bytes()
-        if b"lapack_" in stored:  # JAX links LAPACK when it first lowers a call to it.
-            jax.jit(jnp.linalg.cholesky).trace(np.eye(2, dtype=np.float32)).lower(
-                lowering_platforms=("cpu",)
-            )
+        if b"lapack_" in stored:
+            linalg.link_lapack()
         stages = []
         for code, trees, x64 in pickle.loads(stored):
             given, found = map(jax.tree.structure, trees)
