@@ -81,12 +81,17 @@ def divide(rows: Float[Array, "*stack m p"], gram: Matrices) -> Float[Array, "*s
     return matmul(matmul(rows, inverse_root.mT), inverse_root)
 
 
-def solve_positive(matrix: Float[Array, "m m"], vector: Float[Array, " m"]) -> Float[Array, " m"]:
-    """matrix⁻¹ · vector, or NaN if the matrix is not positive definite."""
+def solve_positive(
+    matrix: Float[Array, "m m"], vector: Float[Array, " m"], used: Any = None
+) -> Float[Array, " m"]:
+    """matrix⁻¹ · vector, or NaN if the matrix is not positive definite. Past the first `used`
+    entries, the vector is 0 and the matrix is diagonal.
+    """
 
     def solve(_: Any, vector: Array) -> Array:
         system = lax.stop_gradient(matrix), vector[:, None]
-        on_cpu = _swept_solve if len(matrix) <= _SWEPT else _solve_positive
+        swept = functools.partial(_swept_solve, len(matrix) if used is None else used)
+        on_cpu = swept if len(matrix) <= _SWEPT else _solve_positive
         return lax.platform_dependent(*system, cpu=on_cpu, default=_solve_positive)[:, 0]
 
     return lax.custom_linear_solve(lambda x: (matrix * x).sum(1), vector, solve, symmetric=True)
@@ -126,15 +131,15 @@ def _solve_positive(matrix: Matrices, columns: Array) -> Array:
     return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), columns)
 
 
-def _swept_solve(matrix: Float[Array, "m m"], columns: Float[Array, "m c"]) -> Array:
+def _swept_solve(used: Any, matrix: Float[Array, "m m"], columns: Float[Array, "m c"]) -> Array:
     """Gauss–Jordan elimination. The pivots are all positive if the matrix is positive definite."""
     index = np.arange(len(matrix), dtype=np.int32)
 
-    def eliminate(both: Array, j: Any) -> tuple[Array, None]:
+    def eliminate(j: Any, both: Array) -> Array:
         row = both[j] / jnp.where(both[j, j] > 0, both[j, j], jnp.nan)
-        return jnp.where((index == j)[:, None], row, both - both[:, j, None] * row), None
+        return jnp.where((index == j)[:, None], row, both - both[:, j, None] * row)
 
-    return lax.scan(eliminate, jnp.hstack([matrix, columns]), index)[0][:, len(matrix) :]
+    return lax.fori_loop(0, used, eliminate, jnp.hstack([matrix, columns]))[:, len(matrix) :]
 
 
 def _swept_cholesky(matrices: Matrices) -> Matrices:

@@ -1,5 +1,6 @@
 """Helpers for code that must run under any of a caller's transformations."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -67,6 +68,31 @@ def once(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     stored = jax.custom_jvp(lambda x: lax.optimization_barrier(function(x)))
     stored.defjvps(lambda change, _, x: change * once(slope)(x))
     return stored
+
+
+def map_first(count: Any, function: Callable[..., Any], *stacked: Any) -> Any:
+    """`function` of the first `count` entries, in turn. The others cost nothing, and give zeros.
+    With None, it takes them all side by side.
+    """
+    if count is None:
+        return jax.vmap(function)(*stacked)
+    size, function = len(jax.tree.leaves(stacked)[0]), jax.jit(function)  # Traced once.
+
+    def at(index: Array) -> Any:
+        take = functools.partial(
+            lax.dynamic_index_in_dim, index=index, keepdims=False, allow_negative_indices=False
+        )
+        return function(*jax.tree.map(take, stacked))
+
+    def put(index: Array, results: Any) -> Any:
+        update = functools.partial(
+            lax.dynamic_update_index_in_dim, index=index, axis=0, allow_negative_indices=False
+        )
+        return jax.tree.map(update, results, at(index))
+
+    shapes = jax.eval_shape(at, count)
+    blank = jax.tree.map(lambda shape: lax.full((size, *shape.shape), 0, shape.dtype), shapes)
+    return lax.fori_loop(jnp.int32(0), count, put, varying_like(count, blank))
 
 
 def repeat[Tree](times: int, function: Callable[[Tree], Tree], state: Tree) -> Tree:

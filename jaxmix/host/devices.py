@@ -25,7 +25,7 @@ from jaxmix.search import select
 from jaxmix.search.backend import Backend, host
 from jaxmix.search.problem import Options, Search, Stage
 from jaxmix.search.solution import Solution
-from jaxmix.tracing import varying_like
+from jaxmix.tracing import map_first
 from jaxmix_kernels import POINTS_AXIS, along_points, can_shard, distrust_mosaic, spelling_out
 
 _MOST_SEARCHES = 24
@@ -278,27 +278,9 @@ def _side_by_side(function: Callable[..., Any], counts: Array, *arrays: Any) -> 
 
 def _in_turn(function: Callable[..., Any], counts: Array, *arrays: Any) -> Any:
     """Idle places cost nothing, so one data set and a few dozen share a program."""
-    sets = len(jax.tree.leaves(arrays)[0])
-
-    def at(index: Any) -> Any:
-        take = functools.partial(
-            lax.dynamic_index_in_dim, index=index, keepdims=False, allow_negative_indices=False
-        )
-        return function(*jax.tree.map(take, arrays))
-
-    def put(index: Array, results: Any) -> Any:
-        update = functools.partial(
-            lax.dynamic_update_index_in_dim, index=index, axis=0, allow_negative_indices=False
-        )
-        return jax.tree.map(update, results, at(index))
-
-    if sets == 1:
-        return jax.tree.map(lambda leaf: leaf[None], at(0))
-    shapes = jax.eval_shape(at, counts[0])
-    blank = jax.tree.map(lambda shape: lax.full((sets, *shape.shape), 0, shape.dtype), shapes)
-    return lax.fori_loop(
-        jnp.int32(0), counts.sum(dtype=jnp.int32), put, varying_like(counts, blank)
-    )
+    if len(jax.tree.leaves(arrays)[0]) == 1:
+        return jax.tree.map(lambda leaf: leaf[None], function(*taken(arrays, 0)))
+    return map_first(counts.sum(dtype=jnp.int32), function, *arrays)
 
 
 @functools.cache

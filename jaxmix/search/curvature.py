@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxmix import linalg
 from jaxmix.families.model import TINY_MASS, Conditions, Free, Model
 from jaxmix.observations import Data
 from jaxmix.search import gating
@@ -18,7 +19,7 @@ from jaxmix.search.likelihood import Likelihood
 from jaxmix.search.problem import Target
 from jaxmix.search.settings import CONVERGENCE
 from jaxmix.solvers.loop import Evaluation, Iterate, Theta
-from jaxmix.tracing import any_in_batch, varying_like, where
+from jaxmix.tracing import any_in_batch, map_first, varying_like, where
 from jaxmix_kernels import einsum
 
 
@@ -28,16 +29,16 @@ class _First(NamedTuple):
     log_likelihood: Float[Array, ""]
     entropy: Float[Array, ""]
     grain: Float[Array, " k"]
-    slope: Float[Array, "d k"]
+    slope: Float[Array, "k d"]
     """Σ r s. The weight's score is 1, so the masses come first."""
 
 
 class _Second(NamedTuple):
-    own: Float[Array, "d d k"]
-    """Σ r (s sᵀ + ∇² log density)."""
-    squares: Float[Array, "d k"]
-    """Σ r s²."""
-    outer: Float[Array, "d k d k"]
+    inner: Float[Array, "k d d"]
+    """Σ r s sᵀ."""
+    bend: Float[Array, "k d-1 d-1"]
+    """Σ r ∇² log density."""
+    outer: Float[Array, "k k d d"]
     """Σ (r s)(r s)ᵀ, across the components."""
 
 
@@ -60,26 +61,27 @@ class Curvature(Likelihood):
         first, second = _sums(target, log_weight, free)
 
         penalty, slope, bend = _derivatives(lambda free: model.penalties(free, under), free, True)
-        mass, prior = first.slope[0], gating.prior(under)
+        mass, prior = first.slope[:, 0], gating.prior(under)
         expected = (mass + prior).sum() * jnp.exp(log_weight)
-        slope = first.slope + jnp.concatenate([(prior - expected)[None], slope])
-        own = second.own + jnp.pad(bend, ((1, 0), (1, 0), (0, 0)))
-        own = own.at[0, 0].add(-expected)
-        blocks = own[:, None] * np.eye(len(live), dtype=bool)[:, None]
-        information = second.outer - blocks
+        is_weight = np.arange(theta.shape[1]) == 0
+        slope = first.slope + slope.T + is_weight * (prior - expected)[:, None]
+        own = second.inner + jnp.pad(second.bend + bend.T, ((0, 0), (1, 0), (1, 0)))
+        own -= np.diag(is_weight) * expected[:, None, None]
+        information = second.outer - np.eye(len(live), dtype=bool)[..., None, None] * own
 
         # What one row knows of each parameter. A component with no rows stays where it is.
-        count = second.squares[0]
-        per_row = jnp.where(count > TINY_MASS, second.squares / count, 1).T + TINY_MASS
+        squares = linalg.diagonal(second.inner)
+        per_row = jnp.where(squares[:, :1] > TINY_MASS, squares / squares[:, :1], 1) + TINY_MASS
         objective = first.log_likelihood + (penalty + prior * log_weight).sum()
         return Evaluation(
             Iterate(theta, objective, first.log_likelihood, first.entropy, mass),
             None,
             per_row * (mass[:, None] + 1),
-            slope.T,
+            slope,
             box=target.box(theta, first.grain / (mass + TINY_MASS)),
             reach=lax.rsqrt(per_row),
-            information=information.transpose(1, 0, 3, 2).reshape(theta.size, -1),
+            information=information.swapaxes(1, 2).reshape(theta.size, -1),
+            moving=None if target.row_bytes else live.sum(dtype=jnp.int32) * theta.shape[1],
         )
 
 
@@ -87,12 +89,12 @@ def _sums(target: Target, log_weight: Array, free: Free) -> tuple[_First, _Secon
     """The second sums cost three times the first. So they are taken from the nodes wherever those
     also give nearly the rows' gradient, which they do unless a component is as narrow as a node.
     """
-
-    model = target.model
+    model, in_turn = target.model, target.row_bytes is None
 
     def over(both: bool, data: Data, under: Conditions, log_weight: Array, free: Free) -> Any:
-        sums = functools.partial(_of_tile, model, log_weight, free, under.visit.averaging, both)
-        return data.over_tiles(sums, under.visit.tile)
+        order = under.live.sum(dtype=jnp.int32) if in_turn else None
+        tile = functools.partial(_Tile, model, log_weight, free, order, under.visit.averaging)
+        return data.over_tiles(lambda part: tile(part).sums(both), under.visit.tile)
 
     def on(level: int, both: bool, is_wanted: Any = True) -> Any:
         sums = functools.partial(over, both)
@@ -102,7 +104,8 @@ def _sums(target: Target, log_weight: Array, free: Free) -> tuple[_First, _Secon
         return target.over_data(functools.partial(over, True), log_weight, free)
     rough, second = on(0, True)
     first = lax.cond(target.level > 0, lambda: on(1, False)[0], lambda: rough)
-    error = ((first.slope - rough.slope) ** 2 / (second.squares + TINY_MASS)).sum() / 2
+    squares = linalg.diagonal(second.inner) + TINY_MASS
+    error = ((first.slope - rough.slope) ** 2 / squares).sum() / 2
     is_unresolved = error > CONVERGENCE.node_error * target.tol
 
     def exact() -> _Second:
@@ -111,55 +114,65 @@ def _sums(target: Target, log_weight: Array, free: Free) -> tuple[_First, _Secon
     return first, lax.cond(any_in_batch(is_unresolved), exact, lambda: second)
 
 
-def _of_tile(
-    model: Model, log_weight: Array, free: Free, averaging: Any, both: bool, data: Data
-) -> tuple[_First, _Second | None]:
-    weight = data.weight
-    if data.jitter is not None:
-        data = data.replace(jitter=averaging * data.jitter)
-    log_densities = functools.partial(model.log_densities, data=data, layout="xla")
-    log_density, score, bend = _derivatives(log_densities, free, both)
-    joint = log_weight[:, None] + log_density
-    relative = jnp.exp(joint - (top := joint.max(0)))
-    total = relative.sum(0)
-    posterior, log_total = relative / total, jnp.log(total)
+class _Tile(NamedTuple):
+    """Attributes:
+    order: if given, so many components are taken in turn, and the padding is skipped.
+    """
 
-    def summed(terms: Array, against: Array = weight) -> Array:
-        """As a matrix-vector product, which a CPU vectorises."""
-        rows = terms.reshape(-1, len(weight))
-        return einsum("kn,hn->kh", rows, against[None]).reshape(terms.shape[:-1])
+    model: Model
+    log_weight: Float[Array, " k"]
+    free: Free
+    order: Any
+    averaging: Any
+    data: Data
 
-    shares = posterior[None], score * posterior
-    first = _First(
-        summed(top + log_total),
-        summed(log_total - (posterior * (joint - top)).sum(0)),
-        0 * log_weight if data.grain is None else summed(posterior, weight * data.grain),
-        jnp.concatenate([summed(each) for each in shares]),
-    )
-    if not both:
-        return first, None
-    inner = summed((score[:, None] * score + bend) * posterior)
-    own = jnp.concatenate([first.slope[None], jnp.hstack([first.slope[1:, None], inner])])
-    squares = jnp.concatenate([first.slope[:1], summed(score * score * posterior)])
-    spread = [each.reshape(-1, len(weight)) * jnp.sqrt(weight) for each in shares]
-    pairs = (0, 0), (0, 1), (1, 1)  # Joining them first would cost more than the products do.
-    corner, side, rest = (einsum("an,bn->ab", spread[a], spread[b]) for a, b in pairs)
-    outer = jnp.block([[corner, side], [side.T, rest]]).reshape(2 * squares.shape)
-    return first, _Second(own, squares, outer)
+    def sums(self, both: bool) -> tuple[_First, _Second | None]:
+        data, weight = self.data, self.data.weight
+        if data.jitter is not None:
+            data = data.replace(jitter=self.averaging * data.jitter)
+        log_densities = functools.partial(self.model.log_densities, data=data, layout="xla")
+        each = functools.partial(map_first, self.order)
+        joint = each(lambda own: log_densities(own[None])[0], self.free) + self.log_weight[:, None]
+        top = joint.max(0)
+        relative = each(lambda own: jnp.exp(own - top), joint)
+        total = relative.sum(0)
+        log_total, root = jnp.log(total), jnp.sqrt(weight) if both else None
+        scale = weight / total
+
+        def of_component(free: Array, joint: Array, relative: Array) -> Any:
+            _, score, bend = _derivatives(log_densities, free[None], both)
+            share = relative * scale
+            score = score[:, 0] + (np.arange(len(score)) == 0)[:, None]
+            score, share = lax.optimization_barrier((score, share))
+            grain = 0 * free[0] if data.grain is None else (share * data.grain).sum()
+            first = (share * (joint - top)).sum(), grain, (share * score).sum(1)
+            if not both:
+                return first, None
+            inner = einsum("an,bn->ab", score * share, score)
+            return first, (inner, (bend[:, :, 0] * share).sum(2), score * (relative * (root / total)))
+
+        (sharpness, grain, slope), second = each(of_component, self.free, joint, relative)
+        spread = (log_total * weight).sum()
+        first = _First((top * weight).sum() + spread, spread - sharpness.sum(), grain, slope)
+        if not both:
+            return first, None
+        inner, bend, shares = second
+        outer = each(lambda a: each(lambda b: einsum("an,bn->ab", a, b), shares), shares)
+        return first, _Second(inner, bend, outer)
 
 
 def _derivatives(function: Callable[[Free], Array], free: Free, both: bool) -> tuple[Any, Any, Any]:
     """The value, and its first and perhaps second derivatives on new leading axes, of a function
-    whose row j depends only on row j of `free`. So one tangent serves every component.
+    whose row j depends only on row j of `free`. So one tangent serves every component. The first
+    derivatives begin with a 0, for the weight.
     """
-    size = free.shape[1]
-    axes = jnp.broadcast_to(np.eye(size, dtype=free.dtype)[:, None], (size, *free.shape))
-    axes = varying_like(free, axes)
 
-    def along_axes(function: Callable[[Free], Any], free: Free) -> tuple[Any, Any]:
+    def along_axes(skipped: int, function: Callable[[Free], Any], free: Free) -> tuple[Any, Any]:
+        axes = np.eye(free.shape[1] + 1, dtype=free.dtype)[skipped:, None, 1:]
+        axes = varying_like(free, jnp.broadcast_to(axes, (len(axes), *free.shape)))
         return jax.vmap(lambda axis: jax.jvp(function, (free,), (axis,)), out_axes=(None, 0))(axes)
 
     if not both:
-        return *along_axes(function, free), None
-    first, (_, second) = along_axes(functools.partial(along_axes, function), free)
-    return *first, second
+        return *along_axes(0, function, free), None
+    first, (_, second) = along_axes(1, functools.partial(along_axes, 0, function), free)
+    return *first, second[:, 1:]

@@ -54,6 +54,8 @@ class Evaluation(NamedTuple):
     """The longest move to trust in each parameter."""
     information: Any = None
     """Minus the Hessian, with theta flattened."""
+    moving: Any = None
+    """If given, only so many leading parameters are in use."""
 
 
 class Goal(NamedTuple):

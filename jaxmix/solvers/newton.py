@@ -1,7 +1,7 @@
 """Newton's method within a box, damped towards EM's own metric (Levenberg and Marquardt)."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -91,26 +91,28 @@ class Newton(Solver):
         )
         damping = jnp.maximum(last.damping * change, self.least_damping)
         # Under `vmap` a fit that has stopped still steps, and must not keep the others waiting.
-        step = self._trusted(quadratic, jnp.where(runs, damping, self.growth * self.most_damping))
+        moves = runs & (goal.tol < jnp.inf)
+        damping = jnp.where(moves, damping, self.growth * self.most_damping)
+        step = self._trusted(quadratic, damping, found.moving)
 
         exists = best.objective > -jnp.inf
         caution = jnp.minimum(step.damping / self.least_damping, self.most_caution)
         best = best._replace(remaining=jnp.where(exists, caution * step.decrement, jnp.inf))
-        is_stuck = exists & jnp.isnan(step.promise)  # As when a component has collapsed.
+        is_stuck = exists & moves & jnp.isnan(step.promise)  # As when a component has collapsed.
         best = best._replace(steps=jnp.where(is_stuck, goal.budget, best.steps).astype(jnp.int32))
         onward = best.theta + (quadratic.unit * step.move).reshape(trial.shape)
         is_last = goal.is_start & (best.remaining < goal.tol)
         best = best._replace(theta=jnp.where(is_last, onward, best.theta))
         return best, (jnp.where(exists, onward, inside), quadratic, step)
 
-    def _trusted(self, quadratic: _Quadratic, damping: Float[Array, ""]) -> _Step:
+    def _trusted(self, quadratic: _Quadratic, damping: Float[Array, ""], moving: Any) -> _Step:
         """The step with the least further damping that climbs, and stays within reach."""
         _, gradient, information, box, reach, held = quadratic
 
         def damped(before: _Step) -> _Step:
             damping = before.damping * self.growth
             matrix = information + damping * jnp.eye(len(gradient), dtype=damping.dtype)
-            full = linalg.solve_positive(matrix, gradient)
+            full = linalg.solve_positive(matrix, gradient, moving)
             move = jnp.clip(full, *box)
             promise = (move * (gradient - (information * move).sum(1) / 2)).sum()
             return _Step(damping, move, promise, (gradient * jnp.where(held, move, full)).sum() / 2)
