@@ -20,7 +20,7 @@ from jaxmix.search.problem import Target
 from jaxmix.search.settings import CONVERGENCE
 from jaxmix.solvers.loop import Evaluation, Iterate, Theta
 from jaxmix.tracing import any_in_batch, map_first, varying_like, where
-from jaxmix_kernels import einsum
+from jaxmix_kernels import einsum, stored
 
 
 class _First(NamedTuple):
@@ -66,7 +66,7 @@ class Curvature(Likelihood):
         is_weight = np.arange(theta.shape[1]) == 0
         slope = first.slope + slope.T + is_weight * (prior - expected)[:, None]
         own = second.inner + jnp.pad(second.bend + bend.T, ((0, 0), (1, 0), (1, 0)))
-        own -= np.diag(is_weight) * expected[:, None, None]
+        own = stored(own - np.diag(is_weight) * expected[:, None, None])
         information = second.outer - np.eye(len(live), dtype=bool)[..., None, None] * own
 
         # What one row knows of each parameter. A component with no rows stays where it is.
@@ -80,7 +80,7 @@ class Curvature(Likelihood):
             slope,
             box=target.box(theta, first.grain / (mass + TINY_MASS)),
             reach=lax.rsqrt(per_row),
-            information=information.swapaxes(1, 2).reshape(theta.size, -1),
+            information=stored(information.swapaxes(1, 2).reshape(theta.size, -1)),
             moving=None if target.row_bytes else live.sum(dtype=jnp.int32) * theta.shape[1],
         )
 
@@ -143,7 +143,7 @@ class _Tile(NamedTuple):
             _, score, bend = _derivatives(log_densities, free[None], both)
             share = relative * scale
             score = score[:, 0] + (np.arange(len(score)) == 0)[:, None]
-            score, share = lax.optimization_barrier((score, share))
+            score, share = stored((score, share)) if both else (score, share)
             grain = 0 * free[0] if data.grain is None else (share * data.grain).sum()
             first = (share * (joint - top)).sum(), grain, (share * score).sum(1)
             if not both:

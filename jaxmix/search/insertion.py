@@ -3,13 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxmix.observations import Data
 from jaxmix.search.partitions import GOLDEN_RATIO, GOLDEN_WORD
 from jaxmix.search.settings import STARTS
-from jaxmix_kernels import einsum
+from jaxmix_kernels import einsum, stored
 
 
 def crowded_cells(
@@ -36,7 +35,7 @@ def crowded_cells(
         count, total = (jax.ops.segment_sum(weight * each, cells, slots) for each in (1, log_mass))
         excess = jnp.maximum(jnp.log(count / n) - total / count, 0)
         gain = jnp.where(count > fewest, count * (excess + jnp.exp(-excess) - 1), -1)
-        return cells == lax.optimization_barrier(gain).argmax()  # Fused, it is not vectorised.
+        return cells == stored(gain).argmax()
 
-    log_mass = log_density + jnp.log(sides[:, : data.widths[0]]).sum(1)
+    log_mass = stored(log_density + jnp.log(sides[:, : data.widths[0]]).sum(1))
     return jax.vmap(most_crowded)(cells.astype(jnp.int32), log_mass)

@@ -193,10 +193,11 @@ class _Rounds:
         In a batch, a data set for which the round is not wanted runs no start.
         """
         search, order, index = self.stage.search, starts.order, starts.order - 1
-        thetas, is_full = starts.grown(), state.needed[index]
+        has_base, is_full = (order > 1) & (starts.base.mass.sum() > 0), state.needed[index]
+        alone = incumbent.theta[None].repeat(footprint.starts_at_once(search.starts), 0)
+        thetas = lax.cond(any_in_batch(has_base), starts.grown, lambda: alone)
         if inserted is not None:
             thetas = _led_by(inserted, thetas, self.turn > 0)
-        has_base = (order > 1) & (starts.base.mass.sum() > 0)
         is_usable = self._is_usable(jax.tree.map(lambda leaf: leaf[None], incumbent))[index]
         has_incumbent = is_usable | ~has_base
         thetas = _led_by(incumbent.theta[None], thetas, has_incumbent)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxmix.observations import Data
 from jaxmix.tracing import namespace
+from jaxmix_kernels import stored
 
 
 def sort_key(values: Any) -> Any:
@@ -56,6 +57,6 @@ def ranks(values: Float[Array, " m"], among: Any = True) -> Any:
     """Each value's place from the least, with ties in order. `among[i, j]` says whether j counts
     for i. For a few dozen values, comparing every pair is faster than XLA's sort.
     """
-    is_earlier = np.tri(len(values), k=-1, dtype=bool)
+    values, is_earlier = stored(values), np.tri(len(values), k=-1, dtype=bool)
     before = (values < values[:, None]) | ((values == values[:, None]) & is_earlier)
-    return (before & among).sum(1, dtype=np.int32)
+    return stored((before & among).sum(1, dtype=np.int32))

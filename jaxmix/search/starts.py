@@ -22,7 +22,7 @@ from jaxmix.search.problem import Search
 from jaxmix.search.settings import STARTS
 from jaxmix.solvers.loop import Iterate
 from jaxmix.tracing import repeat
-from jaxmix_kernels import einsum
+from jaxmix_kernels import einsum, stored
 
 Thetas = Float[Array, "starts k parameters"]
 
@@ -139,7 +139,7 @@ class Starts:
         )
 
     def _started(self, shares: partitions.Shares) -> Float[Array, "k parameters"]:
-        search = self.search
+        search, shares = self.search, stored(shares)
         logits = jnp.log(shares.sum(1, keepdims=True) + TINY_MASS)
         layout = layout_for(search, self.data)
         start = functools.partial(
@@ -162,6 +162,7 @@ class Starts:
         has_rows = taken.reshape(-1, 2).min(1) > self.strength + STARTS.spare_rows
         is_sound = is_live & has_rows & jnp.isfinite(gain)
         gain, is_rival = jnp.where(is_sound, gain, -jnp.inf), cuts.kind == cuts.kind[:, None]
+        gain, is_sound = stored((gain, is_sound))
         place = ranks(-gain, is_rival)
         # Each round has new neighbourhoods, but the same halves.
         pace = np.where(cuts.kind < 0, STARTS.halving_priority, 1).astype(np.int32)

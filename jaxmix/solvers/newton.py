@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 from jaxmix import linalg
 from jaxmix.solvers.loop import Evaluate, Evaluation, Goal, Iterate, Solver, Theta, is_running
 from jaxmix.tracing import varying_like, where
+from jaxmix_kernels import stored
 
 
 class _Quadratic(NamedTuple):
@@ -31,6 +32,7 @@ class _Quadratic(NamedTuple):
         # The box moves with the point. Only a start is pushed into it; later, it just holds.
         box = jnp.stack([jnp.minimum(box[0], 0), jnp.maximum(box[1], 0)])
         held = (gradient < box[0]) | (gradient > box[1])
+        unit, gradient, box, held = stored((unit, gradient, box, held))
         information = unit * found.information * unit[:, None]
         information = jnp.where(held | held[:, None], jnp.diag(held), information)
         return _Quadratic(unit, gradient, information, box, found.reach.ravel() / unit, held)
@@ -81,7 +83,7 @@ class Newton(Solver):
 
         rounding = 4 * jnp.finfo(trial.dtype).eps * abs(found.here.objective)
         ratio = (found.here.objective - best.objective + rounding) / (last.promise + rounding)
-        accepted = (ratio > 0) & jnp.isfinite(found.information).all() & ~strays
+        accepted = stored((ratio > 0) & jnp.isfinite(found.information.sum()) & ~strays)
         has_gained = accepted & (found.here.objective >= best.objective)
         best, quadratic = where(accepted, (found.here, _Quadratic.of(found)), (best, quadratic))
         # Nielsen's rule: the better the last promise was kept, the less damping. A step that loses

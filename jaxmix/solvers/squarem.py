@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxmix.solvers.loop import Evaluate, Goal, Iterate, Solver, Theta, is_running
 from jaxmix.tracing import where
+from jaxmix_kernels import stored
 
 _FIRST, _SECOND, _EXTRAPOLATED = range(3)
 
@@ -67,10 +68,11 @@ class Squarem(Solver):
         extrapolated, second = phase == _EXTRAPOLATED, phase == _SECOND
         slack = 4 * precision.eps * abs(best.objective) + jnp.where(extrapolated, self.slack, 0)
         sound = (here.objective >= best.objective - slack) & jnp.isfinite(gain)
+        sound, second, extrapolated = stored((sound, second, extrapolated))
         accepted, extrapolates = sound & ~extrapolated, sound & second
 
         wanted = jnp.sqrt(last_gain / (gain_of(step - last) + precision.tiny))
-        alpha = jnp.clip(wanted, 1, state.longest)
+        alpha = stored(jnp.clip(wanted, 1, state.longest))
         further = best.theta + 2 * alpha * last + alpha**2 * (step - last)
         growth = jnp.where(sound, 1, 1 / self.growth)
         growth = jnp.where(extrapolates & (wanted > alpha), self.growth, growth)

@@ -1,7 +1,7 @@
 """One pass over the data of a mixture, in several layouts that return the same sums."""
 
 from jaxmix_kernels.centred import conditioned, log_joint
-from jaxmix_kernels.contraction import einsum, spelling_out
+from jaxmix_kernels.contraction import einsum, spelling_out, stored
 from jaxmix_kernels.dispatch import (
     LAYOUTS,
     Layout,
@@ -42,5 +42,6 @@ __all__ = [
     "product_moments",
     "spelling_out",
     "split",
+    "stored",
     "trusts_mosaic",
 ]

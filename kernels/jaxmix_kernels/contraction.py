@@ -34,6 +34,13 @@ def spelling_out(is_on: bool = True) -> Iterator[None]:
         _spells_out.reset(before)
 
 
+def stored[Tree](tree: Tree) -> Tree:
+    """Computed once and kept, while spelling out. XLA would otherwise fuse the work into each use,
+    and a CPU's loop is not vectorised once it holds a concatenation, a gather or a transposition.
+    """
+    return lax.optimization_barrier(tree) if _spells_out.get() else tree
+
+
 def einsum(spec: str, a: Array, b: Array) -> Array:
     """Accelerators round the inputs of a product to 16 bits or so unless told otherwise."""
     of_a, of_b, kept = spec.replace("->", ",").split(",")
@@ -44,10 +51,8 @@ def einsum(spec: str, a: Array, b: Array) -> Array:
         math.prod(size[axis] for axis in own if axis not in other)
         for own, other in ((of_a, of_b), (of_b, of_a))
     )
-    has_batch = any(axis in of_a and axis in of_b for axis in kept)
     is_short = depth <= _SHORT
-    is_skinny = width <= _SKINNY and (width > 1 or has_batch)  # XLA spells out one vector itself.
-    is_skinny &= [of_a[-1]] == [of_b[-1]] == summed
+    is_skinny = width <= _SKINNY and [of_a[-1]] == [of_b[-1]] == summed
     if not _spells_out.get() or not (is_short or is_skinny):
         return jnp.einsum(spec, a, b, precision=lax.Precision.HIGHEST)
 
@@ -56,8 +61,8 @@ def einsum(spec: str, a: Array, b: Array) -> Array:
         array = array.transpose([own.index(axis) for axis in axes if axis in own])
         return array.reshape(*(size[axis] if axis in own else 1 for axis in kept), depth)
 
-    # Without the barrier, each operand would be computed anew for every entry that it is used in.
-    a, b = lax.optimization_barrier((a, b))
+    entries = math.prod(size.values())
+    a, b = (each if each.size == entries else stored(each) for each in (a, b))
     a, b = aligned(a, of_a), aligned(b, of_b)
     if is_short:
         return functools.reduce(operator.add, (a[..., i] * b[..., i] for i in range(depth)))

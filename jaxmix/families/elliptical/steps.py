@@ -18,7 +18,7 @@ from jaxmix.families.elliptical.parameterisation import Parameters, with_diagona
 from jaxmix.families.model import TINY_MASS, Conditions, Update
 from jaxmix.linalg import Matrices
 from jaxmix.tracing import any_in_batch
-from jaxmix_kernels import Components, Sums
+from jaxmix_kernels import Components, Sums, stored
 
 
 class Limits(NamedTuple):
@@ -64,7 +64,8 @@ class MStep:
         by_root = with_diagonal(precision + 0 * root, jnp.full_like(precision[..., 0], 2))
         by_coef = precision * (count[:, None] * mean_square)[:, None]
         metric = Parameters(by_coef, count[:, None, None] * by_root, df_metric)
-        return Update(Parameters.of(coef, root, log_df).pack(), metric.pack(), penalty.sum())
+        proposal = stored(Parameters.of(coef, root, log_df))
+        return Update(proposal.pack(), metric.pack(), penalty.sum())
 
     def _guard(self) -> tuple[Any, Matrices]:
         """It takes half of a step's factorisations, and most fits of a comparison have none."""
