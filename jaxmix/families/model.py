@@ -205,11 +205,6 @@ class Model(abc.ABC):
         return np.zeros(sum(self.form.widths), bool)
 
     @property
-    def is_tabular(self) -> bool:
-        """Whether every column is discrete, so that the rows usually merge into few."""
-        return False
-
-    @property
     def relates_responses(self) -> bool:
         """Whether a response that is a linear function of other columns leaves it no maximum."""
         return True

@@ -20,8 +20,8 @@ from jaxmix.search.solution import Status
 from jaxmix.tables import DataError
 
 _SMALL_TABLE = 512
-"""Starts visit a data set's padding too, so where that costs most, few rows get a program of
-their own: in a table of counts, and in a search of several families.
+"""Starts visit a data set's padding too, unless they run on nodes. So few rows get a program of
+their own.
 """
 
 
@@ -61,7 +61,7 @@ def screened(
                 fitted.solutions.n[index] = with_atoms(n, found.findings.atoms)[0]
             continue
         capacity = backend.capacity(len(data))
-        if (models[0].is_tabular or plan.kin) and len(data) <= _SMALL_TABLE:
+        if models[0].coreset != "nodes" and len(data) <= _SMALL_TABLE:
             capacity = min(capacity, _SMALL_TABLE)
         groups[form, capacity][index] = data
     return groups

@@ -58,7 +58,7 @@ class Curvature(Likelihood):
             return super().evaluate(theta, target, gradient)
         model, under, live = target.model, target.under, target.under.live
         log_weight, free = gating.mixing(theta[:, :1], live, model.form).log_weight, theta[:, 1:]
-        first, second = _sums(target, log_weight, free)
+        first, second = _sums(target._replace(narrows=False), log_weight, free)
 
         penalty, slope, bend = _derivatives(lambda free: model.penalties(free, under), free, True)
         mass, prior = first.slope[:, 0], gating.prior(under)
@@ -149,7 +149,11 @@ class _Tile(NamedTuple):
             if not both:
                 return first, None
             inner = einsum("an,bn->ab", score * share, score)
-            return first, (inner, (bend[:, :, 0] * share).sum(2), score * (relative * (root / total)))
+            return first, (
+                inner,
+                (bend[:, :, 0] * share).sum(2),
+                score * (relative * (root / total)),
+            )
 
         (sharpness, grain, slope), second = each(of_component, self.free, joint, relative)
         spread = (log_total * weight).sum()

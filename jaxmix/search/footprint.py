@@ -41,7 +41,8 @@ def of_candidate(model: Model, rows: int, itemsize: int) -> int:
 
 def of_features(model: Model, rows: int, itemsize: int) -> int:
     """For the products of each pair of columns, which all components share."""
-    return 2 * math.comb(sum(model.form.widths) + 2, 2) * rows * itemsize
+    size = sum(model.form.widths) + 1
+    return 2 * size * (size // 2 + 1) * rows * itemsize
 
 
 def of_place(model: Model, k: int) -> int:

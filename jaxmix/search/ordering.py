@@ -57,6 +57,6 @@ def ranks(values: Float[Array, " m"], among: Any = True) -> Any:
     """Each value's place from the least, with ties in order. `among[i, j]` says whether j counts
     for i. For a few dozen values, comparing every pair is faster than XLA's sort.
     """
-    values, is_earlier = stored(values), np.tri(len(values), k=-1, dtype=bool)
-    before = (values < values[:, None]) | ((values == values[:, None]) & is_earlier)
-    return stored((before & among).sum(1, dtype=np.int32))
+    values, is_earlier = stored(values), np.tri(len(values), k=-1, dtype=np.float32)
+    before = (values < values[:, None]) + (values == values[:, None]) * is_earlier
+    return stored((before * np.float32(among)).sum(1).astype(np.int32))

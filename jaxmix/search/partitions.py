@@ -12,7 +12,7 @@ from jaxmix.families.model import TINY_MASS
 from jaxmix.observations import Data
 from jaxmix.search.settings import STARTS
 from jaxmix.tracing import repeat
-from jaxmix_kernels import einsum
+from jaxmix_kernels import einsum, stored
 
 Shares = Float[Array, "k n"]
 """Each row's weight times each component's responsibility for it."""
@@ -105,7 +105,7 @@ def k_means(data: Data, share: Shares, order: Any, count: int, offset: Any) -> A
         mass = members.sum(2, keepdims=True) + TINY_MASS
         centres = einsum("skn,pn->skp", members, points) / mass
         closeness = einsum("skp,pn->skn", centres, points) - (centres**2).sum(2, keepdims=True) / 2
-        closeness = jnp.where(components < order, closeness, -jnp.inf)
+        closeness = stored(jnp.where(components < order, closeness, -jnp.inf))
         return (closeness == closeness.max(1, keepdims=True)) * data.weight
 
     return repeat(STARTS.k_means_steps * (1 + len(points).bit_length()), step, first)

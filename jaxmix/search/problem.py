@@ -17,7 +17,8 @@ from jaxmix.families.model import Conditions, Model, Named, Pass, Units
 from jaxmix.observations import Data
 from jaxmix.search import footprint
 from jaxmix.search.backend import Backend
-from jaxmix.search.retirement import for_running
+from jaxmix.search.retirement import for_running, narrowly
+from jaxmix.search.settings import BLOCKS
 from jaxmix.solvers.loop import Evaluation, Goal, Iterate, Solver, Theta, solve
 from jaxmix.tracing import varying_like
 from jaxmix_kernels import Layout
@@ -85,6 +86,8 @@ class Target(NamedTuple):
     """What the solver is to reach. Anything that only steers it need be no more exact."""
     row_bytes: int | None = None
     """Those of a pass, where fits that run side by side are to be retired as they stop."""
+    narrows: bool = False
+    """Whether a long pass leaves out most of the padding, where they run in turn."""
 
     def over_data[Result](self, function: Callable[..., Result], *components: Any) -> Result:
         """Only `function` is compiled for each level; the solver round it is compiled once."""
@@ -101,16 +104,20 @@ class Target(NamedTuple):
         active = self.under.visit.active & is_wanted
         visit = self.under.visit._replace(tile=visit.tile, entropy=visit.entropy, active=active)
         under = self.under._replace(visit=visit)
-        if self.row_bytes is None:
+        is_long = self.narrows and data.values.size >= BLOCKS.long
+        if self.row_bytes is None and not is_long:
             return varying_like(data.values, function(data, under, *components))
 
         def of_fit(shared: tuple[Data, Conditions], own: tuple[Any, ...]) -> Result:
             (data, under), (live, *components) = shared, own
             return function(data, under._replace(live=live), *components)
 
-        order, size = active * under.live.sum(dtype=jnp.int32), visit.tile or len(data)
+        order, size = under.live.sum(dtype=jnp.int32), visit.tile or len(data)
         shared, own = (data, under), (under.live, *components)
-        found = for_running(of_fit, shared, own, order, size * self.row_bytes)
+        if self.row_bytes is None:
+            found = narrowly(of_fit, shared, own, order)
+        else:
+            found = for_running(of_fit, shared, own, active * order, size * self.row_bytes)
         return varying_like(data.values, found)
 
     def box(self, theta: Theta, grain: Float[Array, " k"]) -> Float[Array, "2 k parameters"]:
@@ -124,7 +131,7 @@ class Target(NamedTuple):
         data, visit = self.visits[-1]
         under = self.under._replace(visit=self.under.visit._replace(layout="xla"))
         visits = ((data, visit._replace(tile=None)),)
-        return self._replace(visits=visits, level=0, under=under, row_bytes=None)
+        return self._replace(visits=visits, level=0, under=under, row_bytes=None, narrows=False)
 
 
 class Objective(abc.ABC):
@@ -284,7 +291,9 @@ class Stage:
         level = jnp.asarray([distinct.index(level) for level in self.levels], jnp.int32)[turn]
         # A CPU takes its fits in turn, and the Mosaic kernels skip those that have stopped.
         row_bytes = None if search.backend.in_turn or self.layout == "mosaic" else each
-        return Target(search.model, problem, visits, level, under, row_bytes=row_bytes)
+        return Target(
+            search.model, problem, visits, level, under, 0.0, row_bytes, search.backend.in_turn
+        )
 
     def solve(
         self, problem: Problem, turn: Any, order: Any, guarded: Any, theta: Theta, goal: Goal

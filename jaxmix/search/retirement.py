@@ -18,7 +18,7 @@ from jax import lax
 from jaxtyping import Array, Int
 
 from jaxmix.search.settings import BLOCKS
-from jaxmix.tracing import varying_like
+from jaxmix.tracing import any_in_batch, varying_like
 
 
 def for_running[Result](
@@ -31,7 +31,7 @@ def for_running[Result](
     """`function(shared, components)`, which may close over no array that is batched.
 
     Args:
-        components: each leaf has the components on its first axis.
+        components: each leaf is a scalar, or has the components on its first axis.
         order: how many of them are in use; 0 if the fit has stopped. Under `vmap`, the others' part
             of the result may be left at 0, as may all of a stopped fit's.
         pass_bytes: what one fit's pass works through.
@@ -43,6 +43,24 @@ def for_running[Result](
         return function(eqx.combine(arrays, static), components)
 
     return _stacked(jax.jit(functools.partial(_run, of_fit, pass_bytes)))(order, arrays, components)
+
+
+def narrowly[Result](
+    function: Callable[[Any, Any], Result], shared: Any, components: Any, order: Int[Array, ""]
+) -> Result:
+    """The same for a fit that has the device to itself: on a half or a quarter of the components,
+    if that holds its order.
+    """
+    k = len(jax.tree.leaves(components)[0])
+    widths = sorted({-(-k // part) for part in BLOCKS.narrower})
+    whole = jax.jit(functools.partial(function, shared))  # Traced once, though it is used twice.
+    shapes = jax.eval_shape(whole, components)
+
+    def on(width: int) -> Result:
+        return varying_like(order, _padded(whole(_leading(components, width)), shapes))
+
+    kind = sum(any_in_batch(order > width).astype(jnp.int32) for width in widths[:-1])
+    return lax.switch(kind, [functools.partial(on, width) for width in widths])
 
 
 def block_size(fits: int, pass_bytes: int) -> int:
@@ -86,15 +104,12 @@ def _run(
 
         def narrowed(*leaves: Array) -> Any:
             shared, components = jax.tree.unflatten(structure, leaves)
-            return of_fit(shared, jax.tree.map(lambda leaf: leaf[:width], components))
+            return of_fit(shared, _leading(components, width))
 
         return jax.vmap(narrowed, axes, axis_size=len(fits))(*taken)
 
     def filled(count: int, width: int, fits: Int[Array, " size"]) -> Any:
-        def padded(part: Array, whole: jax.ShapeDtypeStruct) -> Array:
-            return jnp.pad(part, [(0, b - a) for a, b in zip(part.shape, whole.shape, strict=True)])
-
-        return varying_like(order, jax.tree.map(padded, of_block(width, fits[:count]), shapes))
+        return varying_like(order, _padded(of_block(width, fits[:count]), shapes))
 
     def put(state: tuple[Array, Any]) -> tuple[Array, Any]:
         done, results = state
@@ -111,6 +126,18 @@ def _run(
     start = varying_like(order, (jnp.int32(0), blank))
     _, results = lax.while_loop(lambda state: state[0] < running, put, start)
     return jax.tree.map(lambda leaf: leaf.reshape(*lead, *leaf.shape[1:]), results)
+
+
+def _leading(components: Any, width: int) -> Any:
+    return jax.tree.map(lambda leaf: leaf[:width] if leaf.ndim else leaf, components)
+
+
+def _padded(result: Any, shapes: Any) -> Any:
+    def padded(part: Array, whole: jax.ShapeDtypeStruct) -> Array:
+        ends = [(0, b - a, 0) for a, b in zip(part.shape, whole.shape, strict=True)]
+        return lax.pad(part, np.zeros((), part.dtype), ends)
+
+    return jax.tree.map(padded, result, shapes)
 
 
 def _all_at_once(of_fit: Callable[..., Any], lead: tuple[int, ...], arguments: Any) -> Any:

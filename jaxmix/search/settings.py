@@ -153,6 +153,10 @@ class Blocks:
     """A block of low orders has `max_k` to this power of components: 3 of 5, 4 of 9, 8 of 30."""
     smaller: tuple[int, ...] = (6, 36)
     """The last blocks are so many times smaller. Most passes are for a few slow fits."""
+    narrower: tuple[int, ...] = (1, 2, 4)
+    """A CPU's long passes are also compiled for `max_k` over these."""
+    long: int = 2**20
+    """The cells of such a pass. A shorter one would not repay the compiling."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -74,7 +74,8 @@ class Starts:
         clusters = partitions.k_means(self.data, share, self.order, count, self.uniforms[1])
         clusters = jnp.concatenate([self._background()[None], clusters])[: starts - 1]
         cuts, parts = self._cuts(self._neighbourhoods)
-        rows = self._started(jnp.concatenate([parts, clusters.reshape(-1, len(self.data))]))
+        shares = jnp.concatenate(stored([parts, clusters.reshape(-1, len(self.data))]))
+        rows = self._started(stored(shares))
         of_parts, of_clusters = jnp.split(rows, [len(parts)])
         is_live = (search.orders <= self.order)[:, None]
         fresh = gating.beside_noise(of_clusters.reshape(-1, *below.theta.shape), search.model.form)
@@ -121,7 +122,8 @@ class Starts:
         free = self.base.theta[:, search.mixing :]
         sides, whitener = in_blocks(search, self.data, halves, free, self._share)
         cuts = partitions.with_halves(sides, groups(whitener))
-        parts = jnp.stack([cuts.taken, ~cuts.taken], axis=1) * self._share[cuts.parent, None]
+        is_own = stored(cuts.taken)[:, None] == np.array([[True], [False]])
+        parts = jnp.where(is_own, self._share[cuts.parent, None], 0)
         return cuts, parts.reshape(-1, len(self.data))
 
     def _neighbourhoods(self, whitener: Float[Array, "k features features"]) -> partitions.Cuts:
@@ -139,7 +141,7 @@ class Starts:
         )
 
     def _started(self, shares: partitions.Shares) -> Float[Array, "k parameters"]:
-        search, shares = self.search, stored(shares)
+        search = self.search
         logits = jnp.log(shares.sum(1, keepdims=True) + TINY_MASS)
         layout = layout_for(search, self.data)
         start = functools.partial(

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Iterator
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
@@ -56,14 +57,16 @@ def einsum(spec: str, a: Array, b: Array) -> Array:
     if not _spells_out.get() or not (is_short or is_skinny):
         return jnp.einsum(spec, a, b, precision=lax.Precision.HIGHEST)
 
-    def aligned(array: Array, own: str) -> Array:
-        axes = [*kept, *summed]
+    def aligned(array: Array, own: str, axes: list[str]) -> Array:
         array = array.transpose([own.index(axis) for axis in axes if axis in own])
-        return array.reshape(*(size[axis] if axis in own else 1 for axis in kept), depth)
+        array = array.reshape([size[axis] if axis in own else 1 for axis in axes])
+        is_reused = array.size < math.prod(size.values())
+        return stored(array) if is_reused else array
 
-    entries = math.prod(size.values())
-    a, b = (each if each.size == entries else stored(each) for each in (a, b))
-    a, b = aligned(a, of_a), aligned(b, of_b)
-    if is_short:
-        return functools.reduce(operator.add, (a[..., i] * b[..., i] for i in range(depth)))
-    return (a * b).sum(-1)
+    # What is vectorised is the last axis: a short sum's result, and a long one's terms.
+    axes = [*summed, *kept] if is_short else [*kept, *summed]
+    a, b = aligned(a, of_a, axes), aligned(b, of_b, axes)
+    if not is_short:
+        return (a * b).sum(-1)
+    terms = np.ndindex(*(size[axis] for axis in summed))
+    return stored(functools.reduce(operator.add, (a[term] * b[term] for term in terms)))

@@ -63,7 +63,7 @@ def mosaic_sums(
     flat = launch(cells[None], parameters[None, None], rows[None, None])[0, 0]
     totals = dict(zip(named, jnp.split(flat, ends[:-1]), strict=True))
 
-    moments = unfolded(totals["moments"].reshape(k, -1), c + p)
+    moments = unfolded(totals["moments"].reshape(k, -1), np.triu_indices(c + p))
     return Sums(
         log_likelihood=totals["log_likelihood"][0],
         mass=totals.get("mass", moments[:, 0, 0])[:, None],

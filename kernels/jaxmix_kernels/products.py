@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxmix_kernels.contraction import einsum
+from jaxmix_kernels.contraction import einsum, stored
 from jaxmix_kernels.interface import Components, Points, Profile, Sums
 from jaxmix_kernels.tiles import over_tiles
 from jaxmix_kernels.weighing import Distances, join, split, unfolded, weigh
@@ -33,7 +33,7 @@ def product_sums(
         return einsum("kn,fn->kf", weighed.reweighted, features), weighed.totals
 
     moments, totals = over_tiles(sums_of, points, tile, rows)
-    moments = unfolded(moments, c + p)
+    moments = unfolded(moments, _pairs(c + p))
     residual_moments = einsum("kpa,kab->kpb", to_residual, moments)
     return Sums(
         gram=moments[:, :c, :c],
@@ -55,24 +55,36 @@ def product_moments(
     weights: Float[Array, "k n"], points: Points, p: int, c: int
 ) -> Float[Array, "k c+p c+p"]:
     """Σ weight · z zᵀ, with z = [1, covariates, responses]."""
-    return unfolded(einsum("kn,fn->kf", weights, _features(points, p, c)), c + p)
+    return unfolded(einsum("kn,fn->kf", weights, _features(points, p, c)), _pairs(c + p))
+
+
+def _pairs(size: int) -> tuple[Int[np.ndarray, " features"], Int[np.ndarray, " features"]]:
+    """Each column with itself and the next few, round a circle. That takes in every pair."""
+    shift, first = np.divmod(np.arange((size // 2 + 1) * size), size)
+    return first, (first + shift) % size
 
 
 def _features(points: Points, p: int, c: int) -> Float[Array, "features n"]:
-    columns = jnp.concatenate(split(points, p, c)[::-1])
-    first, second = np.triu_indices(c + p)
-    return columns[first] * columns[second]
+    """The products of `_pairs`. Copies of the columns, cut into runs that are one too long, are
+    shifted with no gather, which a CPU would not vectorise.
+    """
+    columns = stored(jnp.concatenate(stored(split(points, p, c)[::-1])))
+    size, shifts = c + p, (c + p) // 2 + 1
+    copies = jnp.tile(columns, (shifts + 1, 1))[: shifts * (size + 1)]
+    shifted = copies.reshape(shifts, size + 1, -1)[:, :size]
+    return stored((columns * shifted).reshape(shifts * size, -1))
 
 
 def _forms(components: Components) -> tuple[Float[Array, "k p c+p"], Float[Array, "k features"]]:
     """What takes z to the residual, and the features to the squared distance."""
     k, p, c = components.coef.shape
-    first, second = np.triu_indices(c + p)
+    first, second = _pairs(c + p)
     identity = jnp.broadcast_to(jnp.eye(p, dtype=components.coef.dtype), (k, p, p))
     to_residual = jnp.concatenate([-components.coef, identity], axis=2)
     to_whitened = einsum("kpq,kqa->kpa", components.whitener, to_residual)
     form = einsum("kpa,kpb->kab", to_whitened, to_whitened)[:, first, second]
-    return to_residual, form * np.where(first == second, 1, 2).astype(form.dtype)
+    is_twice = 2 * (first - second) % (c + p) == 0  # As both (i, j) and (j, i), or a square.
+    return to_residual, form * np.where(is_twice, 1, 2).astype(form.dtype)
 
 
 def _distances(form: Float[Array, "k features"], features: Float[Array, "features n"]) -> Distances:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxmix_kernels.contraction import einsum
+from jaxmix_kernels.contraction import einsum, stored
 from jaxmix_kernels.interface import Components, Points, Profile, Radial
 
 ABSENT = -1e30
@@ -34,12 +34,12 @@ def with_intercept(rows: Float[Array, "m n"]) -> Float[Array, "m+1 n"]:
     return jnp.concatenate([jnp.ones((1, rows.shape[1]), rows.dtype), rows])
 
 
-def unfolded(triangles: Float[Array, "k entries"], size: int) -> Float[Array, "k size size"]:
-    """Symmetric matrices from their upper triangles, given row by row."""
-    first, second = np.triu_indices(size)
-    position = np.empty((size, size), int)
+def unfolded(entries: Float[Array, "k entries"], places: Any) -> Float[Array, "k size size"]:
+    """Symmetric matrices from their entries at `places`, which are the rows and the columns."""
+    first, second = places
+    position = np.empty((first.max() + 1,) * 2, int)
     position[first, second] = position[second, first] = np.arange(len(first))
-    return triangles[:, position]
+    return stored(entries[:, position])
 
 
 def split(points: Points, p: int, c: int) -> tuple[Array, Array]:

@@ -68,10 +68,6 @@ class ColumnsModel(Model):
         return np.array([*self.family.are_discrete(p), *[False] * sum(others)])
 
     @property
-    def is_tabular(self) -> bool:
-        return not (self._has_scale or any(self.form.widths[1:]))
-
-    @property
     def relates_responses(self) -> bool:
         return False
 
