@@ -40,7 +40,9 @@ class Grid(NamedTuple):
         widths = np.full(len(values), step or _step(tally, tally.gap(0)))
         widths = widths if step else np.maximum(widths, _uneven(tally))
         widths[busy] = np.maximum(widths[busy], gaps * bool(step))
-        widths[heaped] = np.maximum(widths[heaped], tally.reach(heaped, counts[heaped]))
+        rows = counts.copy()  # At an end, more than a block's worth is no rounding.
+        rows[[0, -1]] = np.minimum(counts[[0, -1]], BLOCK_RATIO * counts[[1, -2]])
+        widths[heaped] = np.maximum(widths[heaped], tally.reach(heaped, rows[heaped]))
         changes = np.flatnonzero(np.diff(widths)) + 1
         return Grid(values[changes], widths[np.r_[0, changes]], step)
 

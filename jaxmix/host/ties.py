@@ -79,14 +79,15 @@ class Tally(NamedTuple):
 def heaps(tally: Tally) -> Int[np.ndarray, " heaps"]:
     """The positions of values so far above the two beside them that a component one cell wide
     would gain ½ log n. Those two must be level with the next ones, as a narrow peak's are not.
+    At an end, the one side stands for both.
     """
-    counts = tally.counts
-    at = 2 + np.flatnonzero((counts[2:-2] >= BLOCK_RATIO) & tally.has_many_values)
-    own, near, far = counts[at], counts[[at - 1, at + 1]], counts[at - 2] + counts[at + 2]
+    at = np.flatnonzero((tally.counts >= BLOCK_RATIO) & tally.has_many_values)
+    counts = np.pad(tally.counts, 2, "reflect")
+    own, near, far = counts[at + 2], counts[[at + 1, at + 3]], counts[at] + counts[at + 4]
     level, near = np.minimum(near.max(0), own), near.sum(0)
     gain = own * np.log(own / level) - (1 + _CELL_LOSS) * (own - level)
     is_level = near <= _LEVEL * far + 2 * np.sqrt(near + far)
-    return at[(gain > np.log(counts.sum()) / 2) & is_level]
+    return at[(gain > np.log(tally.counts.sum()) / 2) & is_level]
 
 
 def blocks(tally: Tally, is_alone: bool) -> Int[np.ndarray, " blocks"]:
@@ -112,7 +113,7 @@ def blocks(tally: Tally, is_alone: bool) -> Int[np.ndarray, " blocks"]:
     expected[inner] = np.max([expected[inner], counts[inner - 1], counts[inner + 1], explained], 0)
     is_block = counts >= BLOCK_RATIO * np.maximum(expected, 1)
     # In heaped data, an end is only one more heap.
-    others = counts[np.setdiff1d(heaps(tally), np.flatnonzero(is_block))]
+    others = counts[np.setdiff1d(heaps(tally), [0, len(values) - 1, *np.flatnonzero(is_block)])]
     for end, inward in (0, counts), (-1, counts[::-1]):
         beside = max(inward[1 : _NEIGHBOURS + 1].max(), 1)
         explained = (beside + 1) / 2 if is_alone else beside

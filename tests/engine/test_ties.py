@@ -81,7 +81,6 @@ def test_a_cluster_that_another_column_sets_apart_may_lie_on_one_value(rng):
 
 
 @slow
-@pytest.mark.xfail(strict=True, reason="With just under 5/6 of its rows there, it is not charged.")
 def test_none_lies_on_a_heap_of_zeros_beside_another_column(rng):
     def draw():
         counts = rng.geometric(1 / 40, 1000) * (rng.random(1000) > 0.085)
@@ -160,6 +159,13 @@ def test_a_heap_has_a_cell_as_dense_as_its_surroundings(rng):
     rows, found = screened(x)
     widths = dict(zip(rows.x[:, 0], np.sqrt(12 * rows.jitter[0]), strict=True))
     assert (found.atoms, widths[40], widths[41]) == ((), pytest.approx(5), pytest.approx(1))
+
+
+@pytest.mark.parametrize(("zeros", "width"), [(24, 4), (600, 5), (8, 1)])
+def test_so_has_one_at_an_end_up_to_the_size_of_a_block(zeros, width):
+    x = np.r_[np.zeros(zeros), np.arange(1.0, 200).repeat(6)]
+    rows, _ = screened(x, set_aside=False)
+    assert np.sqrt(12 * rows.jitter[0, :2]) == pytest.approx([width, 1])
 
 
 def test_the_difference_of_two_close_covariates_is_collinear(rng):
