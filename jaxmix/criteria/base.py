@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxmix.static import Static
 from jaxmix.tracing import is_traced, namespace
 
 
@@ -33,7 +33,7 @@ class Evidence(NamedTuple):
     n_atoms: Int[np.ndarray, " *sets"] | int = 0
 
 
-class Criterion(eqx.Module):
+class Criterion(Static):
     """Scores the orders. Lower is better, on the scale of −2 × log-likelihood."""
 
     @staticmethod

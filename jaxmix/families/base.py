@@ -4,13 +4,13 @@ import abc
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmix.bounds import Bounds
 from jaxmix.families.model import Form, Model, Named
 from jaxmix.observations import Data, Levels, Names
+from jaxmix.static import Static
 from jaxmix.tables import DataError
 
 
@@ -26,12 +26,8 @@ class Reading(NamedTuple):
     """Whether `for_tables` has yet to find some levels."""
 
 
-class Family(eqx.Module):
+class Family(Static):
     """The kind of distribution that a mixture's components have."""
-
-    # Equinox makes a pytree of each method that is looked up, which costs more than most calls
-    # do. A family holds no array, so it has no use for that.
-    __getattribute__ = object.__getattribute__
 
     @abc.abstractmethod
     def stored_form(self, given: Named, k: int) -> Named:

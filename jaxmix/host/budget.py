@@ -92,13 +92,13 @@ def _of_rounds(stage: Stage, sizes: list[int], sets: int, itemsize: int) -> int:
 
 def _of_fits(stage: Stage, sizes: list[int], sets: int, count: int, itemsize: int) -> int:
     """For `count` fits of each data set: their solvers, and the dearest pass."""
-    backend, columns = stage.search.backend, sum(stage.search.model.form.widths)
+    backend = stage.search.backend
     at_once = backend.at_once(count, stage.fit_bytes(itemsize))
     fits = sets * (at_once if stage.is_wide or not backend.in_turn else 1)
 
     def of_pass(rows: int) -> int:
         each = stage.row_bytes(itemsize)
-        tile = backend.tile_of(rows, columns, stage.is_wide, each) or rows
+        tile = backend.tile_of(rows, stage.is_wide, each) or rows
         if backend.in_turn:
             return fits * tile * each
         gathered = (sets > 1) * rows * (_columns(stage.search) + 2) * itemsize

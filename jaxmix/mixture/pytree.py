@@ -36,7 +36,7 @@ class MixtureTree(eqx.Module):
     def unchecked(cls, family: Family, parameters: Named, names: Columns = Columns()) -> Self:  # noqa: B008
         """From arrays that are already valid and in their stored form. They may be stacked."""
         mixture = object.__new__(cls)
-        mixture._store(family, parameters, names)
+        cls._store(mixture, family, parameters, names)
         return mixture
 
     def _store(self, family: Family, parameters: Named, names: Columns) -> None:
@@ -45,8 +45,7 @@ class MixtureTree(eqx.Module):
         fields: Named = {name: parameters.get(name) for name in _FIELDS}
         fields |= {"atoms": tuple(parameters.get("atoms", ())), "noise": parameters.get("noise")}
         others = {name: value for name, value in parameters.items() if name not in fields}
-        for name, value in (fields | {"family": family, "others": others, "names": names}).items():
-            object.__setattr__(self, name, value)
+        vars(self).update(fields, family=family, others=others, names=names)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -78,7 +77,8 @@ class MixtureTree(eqx.Module):
     @property
     def components(self) -> Named:
         """`parameters`, less any atoms or noise: arrays with an entry for each component."""
-        named = {name: getattr(self, name) for name in _FIELDS} | self.others
+        fields = vars(self)
+        named = {name: fields[name] for name in _FIELDS} | fields["others"]
         return {name: value for name, value in named.items() if value is not None}
 
     @property

@@ -74,14 +74,13 @@ class Backend:
         """The rows that a pass takes at a time. `is_wide`: for several fits side by side."""
         if self.in_turn and data.grain is not None:
             return None
-        return self.tile_of(len(data), len(data.values), is_wide, row_bytes)
+        return self.tile_of(len(data), is_wide, row_bytes)
 
-    def tile_of(self, rows: int, columns: int, is_wide: bool, row_bytes: int) -> int | None:
+    def tile_of(self, rows: int, is_wide: bool, row_bytes: int) -> int | None:
         """The same from the shape alone. It divides `rows`."""
         most = min(max(self.room // row_bytes, _SHORTEST_TILE), _LONGEST_TILE)
         if self.in_turn:
-            is_short = is_wide or rows <= (2**15 if columns == 1 else 2**11)
-            most = min(most, _LANES if is_short else 4 * _LANES)
+            most = min(most, _LANES if is_wide or rows <= 2**11 else 4 * _LANES)
         elif rows <= most:
             return None
         tile = math.gcd(rows, 2 ** int(math.log2(most)))

@@ -20,7 +20,7 @@ from jaxmix.search.problem import Target
 from jaxmix.search.settings import CONVERGENCE
 from jaxmix.solvers.loop import Evaluation, Iterate, Theta
 from jaxmix.tracing import any_in_batch, map_first, varying_like, where
-from jaxmix_kernels import einsum, stored
+from jaxmix_kernels import einsum, stored, unfolded
 
 
 class _First(NamedTuple):
@@ -38,7 +38,7 @@ class _Second(NamedTuple):
     """Σ r s sᵀ."""
     bend: Float[Array, "k d-1 d-1"]
     """Σ r ∇² log density."""
-    outer: Float[Array, "k k d d"]
+    outer: Float[Array, "k d k d"]
     """Σ (r s)(r s)ᵀ, across the components."""
 
 
@@ -67,7 +67,9 @@ class Curvature(Likelihood):
         slope = first.slope + slope.T + is_weight * (prior - expected)[:, None]
         own = second.inner + jnp.pad(second.bend + bend.T, ((0, 0), (1, 0), (1, 0)))
         own = stored(own - np.diag(is_weight) * expected[:, None, None])
-        information = second.outer - np.eye(len(live), dtype=bool)[..., None, None] * own
+        information = (
+            second.outer - np.eye(len(live), dtype=bool)[:, None, :, None] * own[:, :, None]
+        )
 
         # What one row knows of each parameter. A component with no rows stays where it is.
         squares = linalg.diagonal(second.inner)
@@ -80,7 +82,7 @@ class Curvature(Likelihood):
             slope,
             box=target.box(theta, first.grain / (mass + TINY_MASS)),
             reach=lax.rsqrt(per_row),
-            information=stored(information.swapaxes(1, 2).reshape(theta.size, -1)),
+            information=stored(information.reshape(theta.size, -1)),
             moving=None if target.row_bytes else live.sum(dtype=jnp.int32) * theta.shape[1],
         )
 
@@ -161,8 +163,21 @@ class _Tile(NamedTuple):
         if not both:
             return first, None
         inner, bend, shares = second
-        outer = each(lambda a: each(lambda b: einsum("an,bn->ab", a, b), shares), shares)
-        return first, _Second(inner, bend, outer)
+        return first, _Second(inner, bend, self._outer(shares))
+
+    def _outer(self, shares: Float[Array, "k d n"]) -> Float[Array, "k d k d"]:
+        if self.order is None:
+            return einsum("kan,jbn->kajb", shares, shares)
+        k, d, _ = shares.shape
+        pairs = np.array(np.tril_indices(k), np.int32)  # Those of the lower orders come first.
+
+        def of_pair(pair: Array) -> Array:
+            first, second = (lax.dynamic_index_in_dim(shares, i, keepdims=False) for i in pair)
+            return (first[:, None] * second).sum(2)
+
+        blocks = map_first(self.order * (self.order + 1) // 2, of_pair, pairs.T)
+        places = (d * pairs[..., None, None] + np.indices((d, d))[:, None]).reshape(2, -1)
+        return unfolded(blocks.reshape(1, -1), places).reshape(k, d, k, d)
 
 
 def _derivatives(function: Callable[[Free], Array], free: Free, both: bool) -> tuple[Any, Any, Any]:

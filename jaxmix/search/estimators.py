@@ -13,9 +13,10 @@ from jaxmix.search.likelihood import Likelihood
 from jaxmix.search.problem import Objective
 from jaxmix.solvers.loop import Solver
 from jaxmix.solvers.squarem import Squarem
+from jaxmix.static import Static
 
 
-class Estimator(eqx.Module):
+class Estimator(Static):
     """An objective and a solver, with the settings that all estimators have.
 
     Attributes:

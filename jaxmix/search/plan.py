@@ -108,7 +108,7 @@ class Plan:
     def orders(self) -> np.ndarray:
         return np.arange(self.min_k, self.max_k + 1)
 
-    @property
+    @functools.cached_property
     def apart(self) -> list["Plan"]:
         """One for each family that this searches."""
         return [dataclasses.replace(self, family=own, kin=()) for own in self.kin] or [self]
@@ -126,6 +126,11 @@ class Plan:
 
     def model(self, widths: Widths) -> Model:
         """For complete data. Refuses options that do not suit data of these widths."""
+        if widths not in self._models:
+            self._models[widths] = self._checked_model(widths)
+        return self._models[widths]
+
+    def _checked_model(self, widths: Widths) -> Model:
         model = self.model_of(Form(widths))
         is_em = self.estimator.solver == Squarem()
         if model.is_curved and not is_em:
@@ -251,6 +256,10 @@ class Plan:
 
     def _has_plain_weights(self, widths: Widths) -> bool:
         return not (widths[2] or self.bounds.min_weight)
+
+    @functools.cached_property
+    def _models(self) -> dict[Widths, Model]:
+        return {}
 
     @functools.cached_property
     def _words(self) -> Any:

@@ -59,7 +59,7 @@ def narrowly[Result](
     def on(width: int) -> Result:
         return varying_like(order, _padded(whole(_leading(components, width)), shapes))
 
-    kind = sum(any_in_batch(order > width).astype(jnp.int32) for width in widths[:-1])
+    kind = sum(jnp.int32(any_in_batch(order > width)) for width in widths[:-1])
     return lax.switch(kind, [functools.partial(on, width) for width in widths])
 
 

@@ -13,7 +13,7 @@ from jaxmix_kernels.interface import Components, Points, Profile, Radial, Sums
 from jaxmix_kernels.products import product_log_joint, product_moments
 from jaxmix_kernels.tiles import POINTS_AXIS, along_points, can_shard, over_tiles
 from jaxmix_kernels.trust import distrust_mosaic, trusts_mosaic
-from jaxmix_kernels.weighing import ABSENT, gate_sums, log_prior, log_uniform, split
+from jaxmix_kernels.weighing import ABSENT, gate_sums, log_prior, log_uniform, split, unfolded
 
 __all__ = [
     "ABSENT",
@@ -44,4 +44,5 @@ __all__ = [
     "split",
     "stored",
     "trusts_mosaic",
+    "unfolded",
 ]

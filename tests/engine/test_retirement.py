@@ -10,15 +10,18 @@ import pytest
 import jaxmix as jm
 from bench.useful import useful_share
 from jaxmix.host import devices
-from jaxmix.search import retirement
-from jaxmix.search.retirement import for_running
+from jaxmix.search import problem, retirement
+from jaxmix.search.retirement import for_running, narrowly
 from jaxmix.search.settings import BLOCKS
 from tests.engine.jobs import FULL, JOBS, PAIR, SLOW_JOBS
 
 SETS, FITS, K = 7, 5, 9
 RNG = np.random.default_rng(0)
 ROWS, CENTRES = RNG.random((SETS, 6), np.float32), RNG.random((SETS, FITS, K), np.float32)
-MODELS = JOBS | SLOW_JOBS | {"truncated": ({"x": PAIR[PAIR > -1]}, {"truncation": (-1, None)})}
+SCALE = np.float32(2)
+MODELS = JOBS | SLOW_JOBS
+MODELS["truncated"] = {"x": PAIR[PAIR > -1]}, {"truncation": (-1, None)}
+MODELS["noise"] = {"x": PAIR}, {"noise": True}
 
 
 def distances(rows, centres, order, pass_bytes):
@@ -40,14 +43,23 @@ def test_each_running_fit_has_its_own_result(running, pass_bytes):
         assert found[order == 0].any(-1).sum() < 8
 
 
+@pytest.mark.parametrize(("order", "width"), [(1, 3), (3, 3), (4, 5), (6, 9)])
+def test_a_fit_on_its_own_leaves_out_most_of_its_padding(order, width):
+    found = narrowly(lambda shift, own: own[0] * own[1] + shift, 1, (CENTRES[0, 0], SCALE), order)
+    expected = (2 * CENTRES[0, 0] + 1) * (np.arange(K) < width)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("in_turn", [False, True], ids=["in blocks", "in turn"])
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.sweep(4)
-def test_every_model_has_the_same_fits_in_blocks(pretend, monkeypatch, model):
+@pytest.mark.sweep(7)
+def test_every_model_has_the_same_fits_without_its_padding(pretend, monkeypatch, model, in_turn):
     tables, options = MODELS[model]
     expected = jm.select(**tables, **FULL | options, max_k=3)
-    pretend()
-    monkeypatch.setattr(retirement, "BLOCKS", dataclasses.replace(BLOCKS, least_bytes=0))
+    pretend(in_turn)
+    for module in retirement, problem:
+        monkeypatch.setattr(module, "BLOCKS", dataclasses.replace(BLOCKS, least_bytes=0, long=0))
     monkeypatch.setattr(devices, "_programs", collections.OrderedDict())
     found = jm.select(**tables, **FULL | options, max_k=3)
     assert found.k == expected.k

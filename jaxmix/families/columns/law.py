@@ -3,13 +3,13 @@
 import abc
 from typing import Any, ClassVar, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxmix.families.model import Named, Units, Update
 from jaxmix.observations import Data
+from jaxmix.static import Static
 
 Own = Float[Array, "k q size"]
 """The free parameters of each component in each of a block's q columns."""
@@ -23,7 +23,7 @@ PRIOR_ROWS = 0.5
 """Average rows that are added to a start: EM can never leave a probability of 0."""
 
 
-class Law(eqx.Module):
+class Law(Static):
     """Its methods take the data of one block, and parameters with axes (k, q, ...).
 
     Attributes:

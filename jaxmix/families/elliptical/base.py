@@ -1,6 +1,7 @@
 """Elliptical components: coef · [1, covariates] + root · (a standard draw)."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
@@ -44,6 +45,7 @@ class Elliptical(DensityGenerator, Family):
             raise ValueError(f"The code {code} says what the components share; leave out tied.")
         self.covariance, self.tied = NAMES.get(code, (code, False))  # type: ignore[misc]
 
+    @functools.lru_cache(maxsize=256)  # noqa: B019  # Making or comparing a Module is slow.
     def with_structure(self, code: str) -> Self:
         return dataclasses.replace(self, covariance=code, tied=False)  # type: ignore[call-arg]
 
