@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 ENGINE = [
-    "compat locations tracing checks linalg static",
+    "compat locations atomic tracing checks linalg static",
     "bounds seeds observations",
     "tables factors intervals solvers criteria",
     "families",

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from jaxmix.atomic import replacing
 from jaxmix.cli.reading import Table
 from jaxmix.mixture import Mixture
 from jaxmix.mixture.evaluation import as_rows
 from jaxmix.results import Fit
 from jaxmix.results.rows import reread, responses
-from jaxmix.storage.atomic import replacing
 from jaxmix.storage.sheets import write_text
 
 ENDINGS = (".csv", ".tsv", ".parquet", ".npy")

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import jaxmix as jm
+from jaxmix.atomic import replacing
 from jaxmix.cli import kinds, labels, options, reading, summary
 from jaxmix.cli.groups import Groups, groups
 from jaxmix.cli.measurements import measurements, sort_columns
@@ -18,7 +19,6 @@ from jaxmix.cli.output import check_ending, check_targets, tell
 from jaxmix.cli.roles import Roles, some_rows
 from jaxmix.results import Selection, Selections, display
 from jaxmix.search.plan import Plan
-from jaxmix.storage.atomic import replacing
 
 
 def run(arguments: argparse.Namespace) -> None:

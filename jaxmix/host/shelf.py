@@ -11,7 +11,6 @@ import io
 import os
 import pickle
 import platform
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 
 import jaxmix_kernels
 from jaxmix import linalg
+from jaxmix.atomic import replacing
 
 _STAMPED = {"builtins", "copyreg", "jax", "jaxlib", "jaxmix", "numpy"}
 """The packages whose code cannot change without changing `_stamp`."""
@@ -65,9 +65,8 @@ def store(place: Path, stages: Stages) -> None:
         code, *structures = serialize(stage)
         # The structure of an Equinox module does not survive pickling, but the module does.
         entries.append((code, [each.unflatten([0] * each.num_leaves) for each in structures], x64))
-    with tempfile.TemporaryDirectory(dir=place.parent) as folder:
-        (draft := Path(folder, "draft")).write_bytes(pickle.dumps(entries))
-        draft.replace(place)
+    with replacing(place) as file:
+        pickle.dump(entries, file)
 
 
 class _Describer(pickle.Pickler):

@@ -2,10 +2,10 @@
 
 import json
 
+from jaxmix.atomic import replacing
 from jaxmix.locations import PathOrURL, located
 from jaxmix.results import Selection
 from jaxmix.storage import decoding, encoding
-from jaxmix.storage.atomic import replacing
 from jaxmix.storage.vocabulary import FORMAT, VERSION, Saved
 
 MAX_BYTES = 2**29

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxmix.atomic import DRAFTS
 from jaxmix.locations import Location, lock_of, move, names_in
-from jaxmix.storage.atomic import DRAFTS
 from jaxmix.studies import chunks
 from jaxmix.studies.chunks import Chunk
 from jaxmix.studies.ledger import Ledger, spans

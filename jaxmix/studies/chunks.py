@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from jaxmix.atomic import replacing
 from jaxmix.locations import Location, names_in
-from jaxmix.storage.atomic import replacing
 from jaxmix.studies.manifest import Place
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock
 
 import jaxmix as jm
-from jaxmix.storage.atomic import replacing
+from jaxmix.atomic import replacing
 from jaxmix.studies import running
 from jaxmix.studies.design import Design
 
