@@ -109,7 +109,7 @@ class Family(Static):
     # Its distribution.
 
     def means(self, named: Named, data: Data) -> Float[Array, "n k p"]:
-        raise self._lacks("mean")
+        raise self._lacks("mean or quantile")
 
     def imputed(self, named: Named, data: Data, missing: int) -> Float[Array, "n k p"]:
         """Each component's mean of a missing cell, given the rest of its row."""

@@ -67,9 +67,8 @@ class Curvature(Likelihood):
         slope = first.slope + slope.T + is_weight * (prior - expected)[:, None]
         own = second.inner + jnp.pad(second.bend + bend.T, ((0, 0), (1, 0), (1, 0)))
         own = stored(own - np.diag(is_weight) * expected[:, None, None])
-        information = (
-            second.outer - np.eye(len(live), dtype=bool)[:, None, :, None] * own[:, :, None]
-        )
+        is_own = np.eye(len(live), dtype=bool)[:, None, :, None]
+        information = second.outer - is_own * own[:, :, None]
 
         # What one row knows of each parameter. A component with no rows stays where it is.
         squares = linalg.diagonal(second.inner)
@@ -94,7 +93,7 @@ def _sums(target: Target, log_weight: Array, free: Free) -> tuple[_First, _Secon
     model, in_turn = target.model, target.row_bytes is None
 
     def over(both: bool, data: Data, under: Conditions, log_weight: Array, free: Free) -> Any:
-        order = under.live.sum(dtype=jnp.int32) if in_turn else None
+        order = varying_like(data.values, under.live.sum(dtype=jnp.int32)) if in_turn else None
         tile = functools.partial(_Tile, model, log_weight, free, order, under.visit.averaging)
         return data.over_tiles(lambda part: tile(part).sums(both), under.visit.tile)
 
@@ -117,9 +116,7 @@ def _sums(target: Target, log_weight: Array, free: Free) -> tuple[_First, _Secon
 
 
 class _Tile(NamedTuple):
-    """Attributes:
-    order: if given, so many components are taken in turn, and the padding is skipped.
-    """
+    """Some rows under one fit. Given its `order`, the components go in turn, without padding."""
 
     model: Model
     log_weight: Float[Array, " k"]
@@ -138,8 +135,7 @@ class _Tile(NamedTuple):
         top = joint.max(0)
         relative = each(lambda own: jnp.exp(own - top), joint)
         total = relative.sum(0)
-        log_total, root = jnp.log(total), jnp.sqrt(weight) if both else None
-        scale = weight / total
+        log_total, scale, root = jnp.log(total), weight / total, jnp.sqrt(weight) / total
 
         def of_component(free: Array, joint: Array, relative: Array) -> Any:
             _, score, bend = _derivatives(log_densities, free[None], both)
@@ -150,16 +146,12 @@ class _Tile(NamedTuple):
             first = (share * (joint - top)).sum(), grain, (share * score).sum(1)
             if not both:
                 return first, None
-            inner = einsum("an,bn->ab", score * share, score)
-            return first, (
-                inner,
-                (bend[:, :, 0] * share).sum(2),
-                score * (relative * (root / total)),
-            )
+            inner = (stored(score * share)[:, None] * score).sum(2)
+            return first, (inner, (bend[:, :, 0] * share).sum(2), score * (relative * root))
 
-        (sharpness, grain, slope), second = each(of_component, self.free, joint, relative)
-        spread = (log_total * weight).sum()
-        first = _First((top * weight).sum() + spread, spread - sharpness.sum(), grain, slope)
+        (below_top, grain, slope), second = each(of_component, self.free, joint, relative)
+        above_top = (log_total * weight).sum()
+        first = _First((top * weight).sum() + above_top, above_top - below_top.sum(), grain, slope)
         if not both:
             return first, None
         inner, bend, shares = second

@@ -195,6 +195,7 @@ class _Rounds:
         search, order, index = self.stage.search, starts.order, starts.order - 1
         has_base, is_full = (order > 1) & (starts.base.mass.sum() > 0), state.needed[index]
         alone = incumbent.theta[None].repeat(footprint.starts_at_once(search.starts), 0)
+        alone = varying_like(self.problem.n, alone)
         thetas = lax.cond(any_in_batch(has_base), starts.grown, lambda: alone)
         if inserted is not None:
             thetas = _led_by(inserted, thetas, self.turn > 0)

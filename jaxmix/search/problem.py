@@ -291,9 +291,8 @@ class Stage:
         level = jnp.asarray([distinct.index(level) for level in self.levels], jnp.int32)[turn]
         # A CPU takes its fits in turn, and the Mosaic kernels skip those that have stopped.
         row_bytes = None if search.backend.in_turn or self.layout == "mosaic" else each
-        return Target(
-            search.model, problem, visits, level, under, 0.0, row_bytes, search.backend.in_turn
-        )
+        target = Target(search.model, problem, visits, level, under, row_bytes=row_bytes)
+        return target._replace(narrows=search.backend.in_turn)
 
     def solve(
         self, problem: Problem, turn: Any, order: Any, guarded: Any, theta: Theta, goal: Goal

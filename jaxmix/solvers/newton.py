@@ -93,6 +93,7 @@ class Newton(Solver):
         )
         damping = jnp.maximum(last.damping * change, self.least_damping)
         # Under `vmap` a fit that has stopped still steps, and must not keep the others waiting.
+        # With no tolerance to meet, the point is only evaluated.
         moves = runs & (goal.tol < jnp.inf)
         damping = jnp.where(moves, damping, self.growth * self.most_damping)
         step = self._trusted(quadratic, damping, found.moving)
