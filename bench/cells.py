@@ -25,7 +25,9 @@ class Cell:
     k: int = 3
     family: str = "Gaussian"
     kind: str = ""
-    """Empty, or ragged, weights, missing, censored, binned, truncated, regression or unpruned."""
+    """Empty, or ragged, weights, missing, censored, binned, truncated, regression, unpruned or
+    traced, which is `jm.core.select` under `jit` and `vmap`.
+    """
     peers: tuple[str, ...] = GAUSSIAN_PEERS
 
     @property
@@ -114,6 +116,7 @@ CPU_CELLS = [
     Cell(1000, sets=20, max_k=5, kind="binned", peers=()),
     Cell(1000, sets=20, max_k=5, kind="truncated", peers=()),
     Cell(1000, p=2, max_k=5, kind="censored", peers=()),
+    Cell(1000, sets=200, max_k=5, kind="traced", peers=("mclust",)),
 ]
 
 GPU_CELLS = [

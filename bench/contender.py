@@ -1,9 +1,11 @@
 """Time one contender on one cell, in a process of its own. Prints a line of JSON for each call."""
 
+import functools
 import json
 import resource
 import sys
 import time
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +13,25 @@ from bench import peers
 from bench.cells import Cell
 
 
+@functools.cache
+def traced(cell: Cell) -> Any:
+    import jax
+
+    import jaxmix as jm
+
+    select = functools.partial(jm.core.select, key=0, criterion=jm.BIC(), max_k=cell.max_k)
+    return jax.jit(jax.vmap(select))
+
+
 def run_jaxmix(cell: Cell, datasets: peers.Datasets) -> peers.Run:
     import jaxmix as jm
 
     datasets, options = cell.jaxmix_arguments(datasets)
     datasets = datasets if cell.kind else np.array(datasets)  # As gmmx has them.
+    is_traced = cell.kind == "traced"
     started = time.perf_counter()
-    many = jm.select_many(datasets, **options)
-    k = many.k
+    many = traced(cell)(np.array(datasets)) if is_traced else jm.select_many(datasets, **options)
+    k = np.asarray(many.k)
     return peers.Run(time.perf_counter() - started, k, many.log_likelihoods)
 
 

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmix.search import degeneracy, ties, variants
-from jaxmix.search.problem import Problem, Progress, Search, Stage
+from jaxmix.search.problem import Problem, Progress, Search, Stage, searching
 from jaxmix.search.pruning import ranking
 from jaxmix.search.settings import CONVERGENCE, PRUNING, ROUNDS
 from jaxmix.solvers import implicit
@@ -44,9 +44,19 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
     """The orders that were asked for converge without the guard, or with it if a component would
     collapse. A pruned order that proves able to win goes on too.
     """
-    search, traced, problem = stage.search, problem, lax.stop_gradient(problem)
+    search, found = stage.search, _converged(stage, problem, before)
+    if search.model.variants:
+        return variants.no_worse_than_within(search, problem.options.tol, found)
+    of_order = jax.vmap(functools.partial(differentiable, stage, problem))
+    orders = jnp.asarray(search.asked_orders)
+    return found._replace(fits=of_order(orders, found.guarded, found.fits))
+
+
+@searching
+def _converged(stage: Stage, problem: Problem, before: Progress) -> Progress:
+    search = stage.search
     of_variant, orders = search.candidates
-    fits = jax.tree.map(lambda leaf: leaf[-len(orders) :], lax.stop_gradient(before.fits))
+    fits = jax.tree.map(lambda leaf: leaf[-len(orders) :], before.fits)
     fits = cast(fits, problem.n.dtype)
     wanted = problem.feasible[..., search.min_k - 1 :].ravel() & jnp.isfinite(fits.objective)
     if search.is_retried:
@@ -69,18 +79,11 @@ def converge(stage: Stage, problem: Problem, before: Progress) -> Progress:
     end, _ = lax.scan(on_level, start, jnp.arange(len(stage.levels), dtype=jnp.int32))
 
     fits = end.fits._replace(objective=jnp.where(wanted, end.fits.objective, -jnp.inf))
-    if of_variant is None:
-        fits = jax.vmap(functools.partial(differentiable, stage, traced))(
-            jnp.asarray(orders), end.guarded, fits
-        )
     is_held = end.guarded & (not search.model.has_penalty)
     converged = is_held | (fits.remaining < problem.options.tol)
     on_ties = ties.is_unearned(search, end.fits.log_likelihood, end.charge)
     pruned = ~end.needed | (end.spare & ~converged & (fits.steps < problem.options.max_iter))
-    found = Progress(fits, end.guarded, converged, pruned, before.needs_precision, on_ties)
-    if of_variant is None:
-        return found
-    return variants.no_worse_than_within(search, problem.options.tol, found)
+    return Progress(fits, end.guarded, converged, pruned, before.needs_precision, on_ties)
 
 
 def differentiable(

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxmix.search import degeneracy, footprint
 from jaxmix.search.posterior import Posterior
-from jaxmix.search.problem import Problem, Progress, Search, Stage
+from jaxmix.search.problem import Problem, Progress, Search, Stage, searching
 from jaxmix.search.pruning import ranking
 from jaxmix.search.settings import GUARD, ROUNDS, STARTS
 from jaxmix.search.starts import Starts, Thetas, uniforms_for
@@ -41,6 +41,7 @@ class _State(NamedTuple):
     """Whether the finer level has yet to show anything that the first did not."""
 
 
+@searching
 def multistart(stage: Stage, problem: Problem, before: Progress | None) -> Progress:
     """An order's first round splits the components of the order below. Its later ones run the
     winner beside swaps of its own components, for as long as those gain.
@@ -48,7 +49,7 @@ def multistart(stage: Stage, problem: Problem, before: Progress | None) -> Progr
     A second, finer level can show a component that the first could not. Its rounds also insert
     tight clusters, and begin at the lowest order that stands to gain from them.
     """
-    search, problem = stage.search, lax.stop_gradient(problem)
+    search = stage.search
     given, first = _beginning(search, problem, before)
     nowhere = jnp.zeros_like(problem.feasible)
 

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -307,3 +308,18 @@ class Stage:
         if not self.search.model.has_constraints and problem.options.box.min_weight is None:
             goal = goal._replace(feasible=True)
         return solve(self.solver, evaluate, theta, goal)
+
+
+def searching(function: Callable[..., Progress]) -> Callable[..., Progress]:
+    """A stage's loops, which are never differentiated. Under a caller's `vmap`, a CPU takes the
+    data sets through them in turn, and so pays for no branch or step that only others need.
+    """
+
+    @functools.wraps(function)
+    def run(stage: Stage, *arrays: Any) -> Progress:
+        of_arrays: Any = functools.partial(function, stage)
+        if stage.search.backend.in_turn:
+            of_arrays = jax.custom_batching.sequential_vmap(jax.jit(of_arrays))
+        return of_arrays(*lax.stop_gradient(arrays))
+
+    return run
