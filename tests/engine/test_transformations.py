@@ -125,6 +125,17 @@ def test_data_that_float32_cannot_resolve_is_flagged(select):
 
 
 @pytest.mark.slow
+def test_a_batch_of_fits_has_each_data_sets_own_gradient():
+    def upper_means(batch):
+        return jax.vmap(lambda x: jm.core.fit(x, 2, key=KEY).mixture.loc[1])(batch).sum()
+
+    # Clusters so far apart share no row, so a mean is that of its own 100.
+    batch = PAIR + np.array([[20], [-40]]) * (np.arange(200) % 2)
+    is_upper = batch > batch.mean(1, keepdims=True)
+    np.testing.assert_allclose(jax.jit(jax.grad(upper_means))(batch), is_upper / 100, atol=1e-4)
+
+
+@pytest.mark.slow
 def test_it_keeps_the_precision_that_it_is_given():
     with enable_x64(True):
         for dtype in np.float32, np.float64:
