@@ -14,12 +14,12 @@ from bench.cells import Cell
 
 
 @functools.cache
-def traced(cell: Cell) -> Any:
+def traced(max_k: int) -> Any:
     import jax
 
     import jaxmix as jm
 
-    select = functools.partial(jm.core.select, key=0, criterion=jm.BIC(), max_k=cell.max_k)
+    select = functools.partial(jm.core.select, key=0, criterion=jm.BIC(), max_k=max_k)
     return jax.jit(jax.vmap(select))
 
 
@@ -30,7 +30,9 @@ def run_jaxmix(cell: Cell, datasets: peers.Datasets) -> peers.Run:
     datasets = datasets if cell.kind else np.array(datasets)  # As gmmx has them.
     is_traced = cell.kind == "traced"
     started = time.perf_counter()
-    many = traced(cell)(np.array(datasets)) if is_traced else jm.select_many(datasets, **options)
+    many = (
+        traced(cell.max_k)(np.array(datasets)) if is_traced else jm.select_many(datasets, **options)
+    )
     k = np.asarray(many.k)
     return peers.Run(time.perf_counter() - started, k, many.log_likelihoods)
 
