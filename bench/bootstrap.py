@@ -86,12 +86,12 @@ def speed(replicates: int = 999) -> None:
             print(f"{name:14}{tool:8}", *figures, flush=True)
 
 
-def size(replicates: int = 19, datasets: int = 1000) -> None:
+def size(replicates: int = 19, datasets: int = 5000) -> None:
     for name, n in ("one normal", 100), ("one normal", 1000), ("two normals", 200):
         truth = mixture(name)
         samples = truth.sample(datasets * n, seed=1).reshape(datasets, n)
         many = jm.select_many(samples, min_k=truth.k, max_k=truth.k + 1, progress=False)
-        rejected = [one.lrt(replicates, seed=i).k > truth.k for i, one in enumerate(many)]
+        rejected = many.lrt(replicates).k > truth.k
         print(f"{name}, n = {n:,}: size {np.mean(rejected):.1%} of {datasets:,}", flush=True)
 
 

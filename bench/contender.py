@@ -28,11 +28,11 @@ def run_jaxmix(cell: Cell, datasets: peers.Datasets) -> peers.Run:
 
     datasets, options = cell.jaxmix_arguments(datasets)
     datasets = datasets if cell.kind else np.array(datasets)  # As gmmx has them.
-    is_traced = cell.kind == "traced"
+    select = functools.partial(jm.select_many, **options)
+    if cell.kind == "traced":
+        datasets, select = np.array(datasets), traced(cell.max_k)
     started = time.perf_counter()
-    many = (
-        traced(cell.max_k)(np.array(datasets)) if is_traced else jm.select_many(datasets, **options)
-    )
+    many = select(datasets)
     k = np.asarray(many.k)
     return peers.Run(time.perf_counter() - started, k, many.log_likelihoods)
 
