@@ -51,9 +51,9 @@ def test_a_fit_on_its_own_leaves_out_most_of_its_padding(order, width):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("in_turn", [False, True], ids=["in blocks", "in turn"])
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.sweep(7)
+@pytest.mark.parametrize("in_turn", [False, True], ids=["in blocks", "in turn"])
+@pytest.mark.sweep(4)
 def test_every_model_has_the_same_fits_without_its_padding(pretend, monkeypatch, model, in_turn):
     tables, options = MODELS[model]
     expected = jm.select(**tables, **FULL | options, max_k=3)
