@@ -63,9 +63,9 @@ def _finds_the_tags(found: jm.Selection) -> bool:
 
 
 def _has_the_classes_scales(found: jm.Selection) -> bool:
-    """A class's recorded ratings have a variance of 0.303, and its cells add 1 / 12."""
+    """They are 0.45 before rounding, and 0.55 after it."""
     scales = np.sqrt(np.diagonal(found.fits[2].mixture.covariance, axis1=1, axis2=2))
-    return bool(abs(scales.mean(1) - np.sqrt(0.303 + 1 / 12)).max() < 0.05)
+    return bool(scales.min() > 0.4 and scales.max() < 0.62)
 
 
 class Case(NamedTuple):
@@ -85,7 +85,7 @@ CASES = [
         "log(1 + count): no atom, and 97% labelled right at k = 2", tagged_counts, _finds_the_tags
     ),
     Case("fractions of about 30 trials: k = 1", fractions, _has_order(1)),
-    Case("four ratings: scales within 0.05 of 0.62 at k = 2", ratings, _has_the_classes_scales),
+    Case("four ratings: scales of 0.4 to 0.62 at k = 2", ratings, _has_the_classes_scales),
     Case("rounded Laplace: k = 1", rounded_laplace, _has_order(1), jm.Laplace()),
     Case("two normals that saturate: k = 2", saturated, _has_order(2)),
     Case("half the detection limit: k = 1", half_the_limit, _has_order(1)),

@@ -91,6 +91,8 @@ class Data:
         jitter: (p, n): the variance of each tied response over its cell of the grid.
         averaged: whether log-densities are averaged over those cells even without the guard.
             It is set if and only if the rows have been screened.
+        sheppard: (p,): the jitter that all of a column's cells have. If given, it is read as
+            rounding error added to a Gaussian, and only the rest is averaged over.
         has_many_values: (p,): whether each response has so many that no component should lie
             on just one. Otherwise it is a scale of scores.
         rounding: (p,): if positive, the step of each response. Finite intervals then count per
@@ -110,6 +112,7 @@ class Data:
     truncation: Any = None
     jitter: Any = None
     averaged: Any = None
+    sheppard: Any = None
     has_many_values: Any = None
     grain: Any = None
     thinning: Any = None

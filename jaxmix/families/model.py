@@ -37,6 +37,7 @@ class Form(NamedTuple):
     """Whether there are "offset" and "trials"."""
     has_labels: bool = False
     has_noise: bool = False
+    has_sheppard: bool = False
 
     @property
     def needs_cdf(self) -> bool:
@@ -82,6 +83,8 @@ class Pass(NamedTuple):
     """A GPU kernel skips a fit that is not."""
     averaging: Any = 0.0
     """1 averages a tied value's log-density over its cell, and 0 takes it at the value."""
+    refines: bool = False
+    """Whether a model that `is_rough` takes its fine rule."""
 
 
 class Statistics(NamedTuple):
@@ -168,6 +171,11 @@ class Model(abc.ABC):
     @property
     def has_cdf(self) -> bool:
         """Whether it can take intervals and truncation in data of these widths."""
+        return False
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether its E-step integrates by a rule that can find a maximum, but not measure it."""
         return False
 
     @property

@@ -37,7 +37,11 @@ def with_cells(data: Data, tallies: list[Tally], policy: Policy) -> Data:
         return data
     if len(grids) == 1 and grids[0].step and not len(grids[0].breaks) and policy.takes_intervals:
         return binned(data.replace(jitter=None, rounding=np.array([grids[0].step])))
-    return data.replace(averaged=np.bool_(policy.takes_missing))
+    common = np.array([grid.widths.min() for grid in grids]) ** 2 / 12
+    is_corrected = policy.takes_missing and policy.takes_sheppard and common.any()
+    return data.replace(
+        averaged=np.bool_(policy.takes_missing), sheppard=common if is_corrected else None
+    )
 
 
 def binned(data: Data) -> Data:

@@ -75,7 +75,12 @@ def form_of(data: Data) -> Form:
     most = int(np.isnan(data.values).sum(0).max())
     missing = most and min(2 ** math.ceil(math.log2(most)), data.widths[0] - 1)
     intervals = 0 if data.ends is None else int(data.is_interval.sum(0).max())
-    return form._replace(missing=missing, intervals=intervals, has_ties=data.jitter is not None)
+    return form._replace(
+        missing=missing,
+        intervals=intervals,
+        has_ties=data.jitter is not None,
+        has_sheppard=data.sheppard is not None,
+    )
 
 
 def stacked(samples: Sequence[Data], capacity: int, placement: Placement) -> Data:
@@ -107,6 +112,7 @@ def stacked(samples: Sequence[Data], capacity: int, placement: Placement) -> Dat
         None if first.truncation is None else each("truncation", None),
         rows("jitter") if form.has_ties else None,
         each("averaged", None) if form.has_ties else None,
+        each("sheppard", None) if form.has_sheppard else None,
         each("has_many_values", np.zeros(p, bool)) if form.has_ties or form.intervals else None,
         labels=rows("labels") if form.has_labels else None,
     ).replace(**{name: rows(name) for name in form.known})

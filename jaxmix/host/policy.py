@@ -15,6 +15,7 @@ class Policy(NamedTuple):
     sets_aside: whether blocks of ties and gross outliers are looked for.
     takes_intervals: whether a cell may be read as censored, or as its rounding interval.
     takes_missing: whether it may be read as missing, or its log-density averaged.
+    takes_sheppard: whether several columns are fitted by Gaussians alone, and not truncated.
     is_peaked: whether some family overstates even the cells that are narrower than its scale.
     has_floor: whether the estimator has no guard, and needs a floor under its scales.
     relates_responses: whether a response may not be a linear function of other columns.
@@ -25,6 +26,7 @@ class Policy(NamedTuple):
     sets_aside: bool
     takes_intervals: bool
     takes_missing: bool
+    takes_sheppard: bool
     is_peaked: bool
     has_floor: bool
     relates_responses: bool = True
@@ -37,11 +39,13 @@ class Policy(NamedTuple):
         is_mixed = plan.max_k > 1 or bool(plan.noise)
         reads_ties = is_mixed and any(model.is_screened for model in models)
         is_likelihood = plan.estimator.objective.is_likelihood
+        have_cdf = is_likelihood and all(model.has_cdf for model in models)
         return Policy(
             reads_ties,
             reads_ties and plan.set_aside and not plan.noise,
-            is_likelihood and not plan.noise and all(model.has_cdf for model in models),
+            have_cdf and not plan.noise,
             is_likelihood and all(model.is_screened for model in models),
+            have_cdf and widths[0] > 1 and plan.truncation is None,
             widths[0] == 1 and any(model.is_peaked for model in models),
             not is_likelihood,
             any(model.relates_responses for model in models),

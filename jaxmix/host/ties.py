@@ -10,8 +10,8 @@ from jaxmix.observations import Data
 from jaxmix.search.settings import GUARD
 
 BLOCK_RATIO = GUARD.block_ratio
-_FEWEST_FOR_BLOCKS = 20
-"""Distinct values. With fewer, a column is a scale of scores, and any one of them may be common."""
+_FEWEST_FOR_BLOCKS = 12
+"""Distinct values. Up to those of 0 to 10, a column is a scale, and any score may be common."""
 _NEIGHBOURS = 5
 _MOST_EXPLAINED = 3
 """× the column's ordinary ties. A hole that would hold more is a gap between clusters."""

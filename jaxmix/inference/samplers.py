@@ -77,7 +77,7 @@ def simulator(
     steps = _steps(rows) * (isinstance(mixture.family, Elliptical) or rows.ends is not None)
     origins = np.array([x[np.where(np.isnan(x), 0, rows.weight).argmax()] for x in rows.x.T])
     origins += 0 if limits is None else np.isin(origins, limits) * steps / 2  # A limit is an edge.
-    mixture = _unrounded(mixture, steps, (rows.jitter is not None) * (1 + bool(rows.averaged)))
+    mixture = _unrounded(mixture, steps, rows)
     if len(rows.values) == 1 and steps[0] and n >= _HISTOGRAM * len(rows):
         tail = max(_LOST_ROWS / n, np.finfo(float).eps)
         low, high = np.round((mixture.quantile([tail, 1 - tail]) - origins) / steps)
@@ -191,15 +191,16 @@ def _counted(arguments: tuple[Data, Array], count: int) -> Data:
     return jax.vmap(lambda weight: rows.replace(weight=weight))(counts)
 
 
-def _unrounded(mixture: Mixture, steps: Float[np.ndarray, " p"], times: int) -> Mixture:
+def _unrounded(mixture: Mixture, steps: Float[np.ndarray, " p"], rows: Data) -> Mixture:
     """A Gaussian fit includes the variance of rounding, which the draws will get again: once for
-    the plain likelihood, and twice for the averaged one.
+    the plain likelihood, and twice for the averaged one, unless it has been corrected for.
     """
-    if not isinstance(mixture.family, Gaussian) or not (times and steps.any()):
+    if not isinstance(mixture.family, Gaussian) or rows.jitter is None or not steps.any():
         return mixture
     covariance = mixture.covariance.reshape(mixture.k, mixture.p, mixture.p)
-    added = np.diag(steps**2 / 12)
+    cells = steps**2 / 12
+    included = (1 + bool(rows.averaged)) * (cells - (0 if rows.sheppard is None else rows.sheppard))
     # Sheppard's correction fails for a component that is not much wider than a step.
-    is_wide = np.linalg.eigvalsh(covariance - (times + 1) * added)[:, :1, None] > 0
+    is_wide = np.linalg.eigvalsh(covariance - np.diag(included + cells))[:, :1, None] > 0
     others = {name: v for name, v in mixture.parameters.items() if not name.startswith("scale")}
-    return Mixture(mixture.family, **others, covariance=covariance - is_wide * times * added)
+    return Mixture(mixture.family, **others, covariance=covariance - is_wide * np.diag(included))

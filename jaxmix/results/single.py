@@ -67,6 +67,7 @@ class Fit(display.Displayed):
         source: the data and options. A fit that was loaded from a file has none.
         blocks: tied cells that are read as censored at a limit, or as missing.
         averaged: whether each tied value's log-density is averaged over the cell it stands for.
+            Gaussians in several columns then have their scales from before rounding.
         truncation: the ends outside which no row could be seen. The likelihood is conditional on
             that, and the mixture is the distribution before it.
     """

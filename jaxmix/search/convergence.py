@@ -81,7 +81,7 @@ def _converged(stage: Stage, problem: Problem, before: Progress) -> Progress:
     fits = end.fits._replace(objective=jnp.where(wanted, end.fits.objective, -jnp.inf))
     is_held = end.guarded & (not search.model.has_penalty)
     converged = is_held | (fits.remaining < problem.options.tol)
-    on_ties = ties.is_unearned(search, end.fits.log_likelihood, end.charge)
+    on_ties = ties.is_unearned(search, problem, end.fits.log_likelihood, end.charge)
     pruned = ~end.needed | (end.spare & ~converged & (fits.steps < problem.options.max_iter))
     return Progress(fits, end.guarded, converged, pruned, before.needs_precision, on_ties)
 
@@ -142,7 +142,7 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     heights = jnp.where(collapsed, jnp.nan, fits.log_likelihood)
     is_new = state.pending & ~is_coreset
     charge = jnp.where(is_new, ties.charges(stage, problem, fits, is_wanted=is_new), state.charge)
-    on_ties = ties.is_unearned(search, heights, charge)
+    on_ties = ties.is_unearned(search, problem, heights, charge)
     _, needed, spare = ranking(search, problem, jnp.where(on_ties, jnp.nan, heights), thinning)
     is_met = Goal(tol, most, relaxed=_relaxed(search, problem, spare, tol, 0)).is_met(fits)
     is_short = needed & ~is_met & (fits.steps < most) & ~is_held

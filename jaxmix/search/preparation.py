@@ -127,6 +127,7 @@ def _in_units(data: Data, units: Units) -> Data:
         "ends": lambda ends: (ends - centre) / unit,
         "truncation": lambda ends: (ends - centre.T) / unit.T,
         "jitter": lambda variance: variance / unit**2,
+        "sheppard": lambda variance: variance / unit[:, 0] ** 2,
         "rounding": lambda step: step / unit[:, 0],
     }
     return data.replace(

@@ -254,6 +254,7 @@ class Stage:
     is_wide: bool = False
     """Whether even a CPU takes its fits side by side: they are short, and cheap to pad."""
     entropy: bool = False
+    refines: bool = False
 
     def thinning(self, problem: Problem, turn: Any) -> Float[Array, ""]:
         return jnp.stack([problem.levels[level].thinning for level in self.levels])[turn]
@@ -284,7 +285,7 @@ class Stage:
         )
         strength = jnp.where(guarded & search.model.has_penalty, self.strength(problem, turn), 0)
         smoothing = jnp.asarray(self.smoothing, problem.n.dtype)[turn]
-        visit = Pass(self.layout, smoothing=smoothing)
+        visit = Pass(self.layout, smoothing=smoothing, refines=self.refines)
         if search.model.form.has_ties:
             is_averaged = problem.levels[0].averaged | (guarded & self.objective.is_likelihood)
             visit = visit._replace(averaging=is_averaged.astype(problem.n.dtype))

@@ -13,6 +13,7 @@ from jaxmix.search.likelihood import Likelihood
 from jaxmix.search.multistart import multistart
 from jaxmix.search.preparation import Origin, prepare
 from jaxmix.search.problem import Options, Problem, Search, Stage
+from jaxmix.search.refinement import refine
 from jaxmix.search.settings import CONVERGENCE, ROUNDS
 from jaxmix.search.solution import Solution, report
 from jaxmix.solvers.newton import Newton
@@ -42,7 +43,11 @@ def run(search: Search, data: Data, options: Options, call: Call = _directly) ->
     for stage in convergences(search, len(data)):
         progress = call(converge, stage, problem, progress)
     if exact is not None:
-        progress = call(finish, _finishing(search), exact, progress)
+        stage, problem = _finishing(search), exact
+        progress = call(finish, stage, problem, progress)
+    if search.model.is_rough:
+        last = dataclasses.replace(stage, levels=stage.levels[-1:], refines=True)
+        progress = call(refine, last, problem, progress)
     return call(report, search, origin, progress)
 
 

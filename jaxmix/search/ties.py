@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float
 from jaxmix.search import footprint
 from jaxmix.search.posterior import Posterior
 from jaxmix.search.problem import Problem, Search, Stage
+from jaxmix.search.pruning import scores
 from jaxmix.search.settings import GUARD
 from jaxmix.solvers.loop import Iterate
 from jaxmix.tracing import any_in_batch
@@ -83,9 +84,12 @@ def _variances(
 
 
 def is_unearned(
-    search: Search, log_likelihoods: Float[Array, " fits"], charges: Float[Array, " fits"]
+    search: Search,
+    problem: Problem,
+    log_likelihoods: Float[Array, " fits"],
+    charges: Float[Array, " fits"],
 ) -> Bool[Array, " fits"]:
-    """Whether a fit that is charged then falls short of a lower order."""
+    """Whether a fit that is charged then loses to a lower order by BIC."""
     net = (log_likelihoods - charges).reshape(-1, count := len(search.asked_orders))
-    is_lower = np.tri(count, k=-1, dtype=bool)
+    net, is_lower = scores(search, problem, net, 1), np.tri(count, k=-1, dtype=bool)
     return (charges > 0) & (is_lower & (net[:, None] > net[..., None])).any(2).ravel()

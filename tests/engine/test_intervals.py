@@ -125,22 +125,57 @@ def test_a_box_has_scipys_probability():
 _TOO_FEW_NODES = pytest.mark.xfail(strict=True, reason="It would take about a million nodes.")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("p", "error"), [(4, 1e-6), (8, 0.01), pytest.param(8, 1e-6, marks=_TOO_FEW_NODES)]
-)
-def test_a_box_of_many_sides_has_the_probability_given_one_common_factor(p, error):
-    rng = np.random.default_rng(p)
+def with_a_common_factor(rng, p, n):
+    """Boxes, their covariance, and their log-probabilities by quadrature over the factor."""
     loading = rng.uniform(-0.9, 0.9, p)
     own = np.sqrt(1 - loading**2)
-    x, kind = rng.normal(loading * rng.normal(size=(20, 1)), own), rng.integers(3, size=(20, p))
+    x, kind = rng.normal(loading * rng.normal(size=(n, 1)), own), rng.integers(3, size=(n, p))
     low, high = np.where(kind == 0, -np.inf, x - 0.5), np.where(kind == 1, np.inf, x + 0.5)
     factor, weights = special.roots_hermitenorm(200)
     given = chance(stats.norm(loading * factor[:, None, None], own), low, high).prod(2)
     cov = np.outer(loading, loading) + np.diag(own**2)
-    mixture = jm.Mixture(jm.Gaussian(), [1.0], [0 * own], covariance=[cov])
-    found = mixture.log_prob(jm.Intervals(low, high))
-    np.testing.assert_allclose(found, np.log(weights @ given / weights.sum()), 0, error)
+    return low, high, cov, np.log(weights @ given / weights.sum())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("p", [4, 5, 6, 8, pytest.param(12, marks=_TOO_FEW_NODES)])
+def test_a_box_of_many_sides_has_the_probability_given_one_common_factor(p):
+    low, high, cov, expected = with_a_common_factor(np.random.default_rng(p), p, 20)
+    mixture = jm.Mixture(jm.Gaussian(), [1.0], [np.zeros(p)], covariance=[cov])
+    np.testing.assert_allclose(mixture.log_prob(jm.Intervals(low, high)), expected, 0, 1e-6)
+
+
+@pytest.mark.slow
+def test_a_wider_box_is_as_exact_as_scipys():
+    low, high, cov, expected = with_a_common_factor(np.random.default_rng(12), 12, 20)
+    found = jm.Mixture(jm.Gaussian(), [1.0], [np.zeros(12)], covariance=[cov]).log_prob(
+        jm.Intervals(low, high)
+    )
+    law = stats.multivariate_normal(cov=cov, seed=0)
+    scipys = np.log([law.cdf(b, lower_limit=a) for a, b in zip(low, high, strict=True)])
+    assert abs(found - expected).max() < abs(scipys - expected).max()
+
+
+@pytest.mark.slow
+def test_four_binned_columns_reach_the_maximum():
+    rng = np.random.default_rng(6)
+    low = np.floor((rng.normal(size=(300, 4)) + rng.normal(size=(300, 1))) / 1.5) * 1.5
+    fit = jm.fit(jm.Intervals(low, low + 1.5), 1)
+    nodes, weights = special.roots_legendre(7)
+    nodes = np.stack(np.meshgrid(*[0.75 * (nodes + 1)] * 4), -1).reshape(-1, 4)
+    weights = np.prod(np.meshgrid(*[0.75 * weights] * 4), 0).ravel()
+    corners, counts = np.unique(low, axis=0, return_counts=True)
+
+    def height(v):
+        root = np.zeros((4, 4))
+        root[np.tril_indices(4)] = v[4:]
+        law = stats.multivariate_normal(v[:4], root @ root.T)
+        return counts @ np.log(law.pdf(corners[:, None] + nodes) @ weights)
+
+    root = np.linalg.cholesky(fit.mixture.covariance[0])
+    start = np.r_[fit.mixture.loc[0], root[np.tril_indices(4)]]
+    assert fit.log_likelihood == pytest.approx(height(start), abs=1e-6)
+    assert -optimize.minimize(lambda v: -height(v), start, tol=0.01).fun - height(start) < 0.01
 
 
 @pytest.mark.parametrize("truncation", [None, (-1.0, None)], ids=["whole", "truncated"])

@@ -44,6 +44,7 @@ CASES = [
     case("counts", 10_000, (1, 4, 0), family=jm.NegativeBinomial()),
     case("categories", 10_000, (20, 0, 0), family=jm.Categorical(levels=list(range(6)))),
     case("ties", 10_000, (2, 0, 0), {"has_ties": True}),
+    case("ratings", 10_000, (4, 0, 0), {"has_ties": True, "has_sheppard": True}),
     case("bins", 3000, form={"intervals": 1}, sets=1, truncation=(0, None)),
     case("boxes", 1000, (4, 0, 0), {"intervals": 4}, sets=1, max_k=2, memory=128 * MB),
 ]
@@ -63,6 +64,8 @@ def programs_memory(plan, form, n, sets):
     if form.has_ties:
         averaged = np.zeros(placement.sets, bool)
         data = data.replace(jitter=shaped(p, capacity), rounding=shaped(p), averaged=averaged)
+    if form.has_sheppard:
+        data = data.replace(sheppard=shaped(p))
     if form.intervals:
         data = data.replace(ends=shaped(2, p, capacity), rounding=shaped(p))
     if form.has_ties or form.intervals:

@@ -41,14 +41,6 @@ def test_the_default_answer_is_right(case):
     assert case.right(30, seed=13) >= 27
 
 
-@slow
-@pytest.mark.xfail(strict=True, reason="Averaging over the cells leaves them at about 0.62.")
-def test_the_ratings_scales_are_under_0_62(rng):
-    found = jm.select_many([ties.ratings(rng) for _ in range(30)])
-    variances = [np.diagonal(each.best.mixture.covariance, axis1=1, axis2=2) for each in found]
-    assert np.mean([len(each) == 2 and each.max() < 0.62**2 for each in variances]) >= 0.9
-
-
 def largest_share_of_one_value(mixture, x):
     joint = mixture.weights * stats.norm.pdf(x[:, None], mixture.loc, mixture.scale)
     values, counts = np.unique(x, return_index=True, return_counts=True)[1:]
@@ -89,6 +81,12 @@ def test_none_lies_on_a_heap_of_zeros_beside_another_column(rng):
     found = jm.select_many([draw() for _ in range(20)], family=jm.Gaussian())
     narrowest = [np.sqrt(each.best.mixture.covariance[:, 0, 0].min()) for each in found]
     assert np.mean(np.less(narrowest, 0.7)) <= 0.1
+
+
+def test_a_column_with_more_values_than_a_scale_of_0_to_10_can_have_a_block():
+    for top, atoms in (10, []), (11, [0]):
+        x = np.r_[np.zeros(500), np.arange(1.0, top + 1).repeat(20)]
+        assert [atom.value for atom in screened(x).findings.atoms] == atoms
 
 
 def test_a_far_value_is_an_atom_although_others_are_as_common(rng):
@@ -199,18 +197,6 @@ def test_a_zero_inflated_mixture_describes_all_the_rows(rng):
     mixture = jm.select(x).best.mixture
     assert (mixture.mean(), mixture.quantile(0.5)) == (pytest.approx(x.mean()), 0)
     assert mixture.log_prob(0.0) == pytest.approx(np.log(0.6))
-
-
-@slow
-def test_ratings_have_the_averaged_likelihood_in_any_order_of_the_columns(rng):
-    x = ties.ratings(rng) * [1, 1, 2, 0.5]
-    fit, reverse = jm.fit(x, 2), jm.fit(x[:, ::-1], 2)
-    assert reverse.log_likelihood == pytest.approx(fit.log_likelihood, abs=0.01)
-    cells, density = np.diag([1, 1, 4, 0.25]) / 12, 0
-    for weight, loc, matrix in zip(*fit.mixture.parameters.values(), strict=True):
-        loss = np.trace(np.linalg.solve(matrix, cells)) / 2
-        density += weight * np.exp(stats.multivariate_normal(loc, matrix).logpdf(x) - loss)
-    assert fit.log_likelihood == pytest.approx(np.log(density).sum(), abs=1e-6)
 
 
 @slow

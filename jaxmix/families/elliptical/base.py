@@ -79,7 +79,7 @@ class Elliptical(DensityGenerator, Family):
         self, named: Named, data: Data, missing: int = 0, intervals: int | None = None
     ) -> Float[Array, "k n"]:
         sides = 0 if data.ends is None else data.widths[0] if intervals is None else intervals
-        return censoring.log_densities(self, affine(named), data, missing, sides)
+        return censoring.log_densities(self, affine(named), data, missing, sides, refined=True)
 
     def imputed(self, named: Named, data: Data, missing: int) -> Float[Array, "n k p"]:
         means = self.means(named, data)

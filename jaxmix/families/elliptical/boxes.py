@@ -11,15 +11,14 @@ from jax.scipy import special
 from jaxtyping import Array, Bool, Float
 
 from jaxmix import linalg
-from jaxmix.families.elliptical.cubature import rule
+from jaxmix.families.elliptical.cubature import EXACT_SIDES, fine_rule, rule
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.tables import DataError
+from jaxmix.tracing import any_in_batch
 from jaxmix_kernels import Components, Points, conditioned, einsum, log_joint, split
 
 MOST_SIDES = 16
 """The most cells of a row that may be intervals."""
-_UNORDERED = 3
-"""Up to so many sides, the rule is exact enough in any order of them."""
 
 _once = lax.optimization_barrier
 """Without it, XLA computes a cdf or a quantile anew in each of the many terms of a gradient."""
@@ -36,15 +35,22 @@ def check(family: DensityGenerator, p: int, sides: int) -> None:
         )
 
 
+def is_rough(family: DensityGenerator, sides: int) -> bool:
+    """Whether the rule that steers a fit gives fewer than six digits."""
+    return sides > EXACT_SIDES and family.covariance == "full"
+
+
 def log_probabilities(
     family: DensityGenerator,
     components: Components,
     points: Points,
     ends: Float[Array, "2 p n"],
     sides: int,
+    refined: Any = None,
 ) -> Float[Array, "k n"]:
     """The density of each row's exact cells, times the probability of its intervals given those.
     `components` has a `log_peak` for every count of cells that are missing or intervals.
+    `refined` marks the components and rows that get the fine rule, in float64.
     """
     (_, p, c), is_interval = components.coef.shape, ends[0] < ends[1]
     is_open, (response, design) = jnp.isinf(ends), split(points, p, c)
@@ -70,10 +76,39 @@ def log_probabilities(
     )
     box = einsum("spn,ekpn->sekn", axes, offsets - mean)
     is_open = ((picked[:, None] & is_open).any(2) | is_spare[:, None])[:, :, None]
-    if sides > _UNORDERED:
+    if sides > EXACT_SIDES:
         box, is_open, matrix = _narrowest_first(box, is_open, matrix)
     nodes = rule(sides, box.dtype) if family.covariance == "full" else rule(sides, None)
-    return log_density + _log_box(family, box, is_open, linalg.cholesky(matrix), *nodes)
+    found = _log_box(family, box, is_open, root := linalg.cholesky(matrix), *nodes)
+    if refined is not None and is_rough(family, sides) and box.dtype == np.float64:
+        is_wanted = refined & (is_interval.sum(0) > 1) & jnp.isfinite(found)
+        found += _corrections(family, *lax.stop_gradient((found, box, is_open, root, is_wanted)))
+    return log_density + found
+
+
+def _corrections(
+    family: DensityGenerator,
+    rough: Float[Array, "k n"],
+    box: Float[Array, "sides 2 k n"],
+    is_open: Bool[Array, "sides 2 k n"],
+    root: Float[Array, "k n sides sides"],
+    is_wanted: Bool[Array, "k n"],
+) -> Float[Array, "k n"]:
+    """What the fine rule adds. It takes one box at a time, and derivatives keep the rough one."""
+
+    def of_box(entry: tuple[Array, ...]) -> Array:
+        rough, box, is_open, root, is_wanted = entry
+        one = box[..., None, None], is_open[..., None, None], root[None, None]
+        fine = lax.cond(
+            any_in_batch(is_wanted),
+            lambda: _log_box(family, *one, *fine_rule(len(box)))[0, 0],
+            lambda: rough,
+        )
+        return jnp.where(is_wanted, fine - rough, 0)
+
+    box, is_open = (jnp.moveaxis(each, (2, 3), (0, 1)) for each in (box, is_open))
+    entries = [lax.collapse(each, 0, 2) for each in (rough, box, is_open, root, is_wanted)]
+    return lax.map(of_box, tuple(entries)).reshape(rough.shape)
 
 
 def _narrowest_first(

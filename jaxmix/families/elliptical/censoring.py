@@ -23,6 +23,8 @@ from jaxmix_kernels import Components, Sums, einsum, gate_sums, log_joint, log_p
 
 _TILE = 32
 """A limit is a single row once equal rows are merged, so tiles are short."""
+_LEAST_REFINED = 1e-6
+"""A responsibility below which the rough rule's error cannot show."""
 _LEAST_LOG_WINDOW = -15.0
 """A component further outside the window moves as if it were only this far."""
 
@@ -34,6 +36,7 @@ def log_densities(
     missing: int,
     sides: int,
     averaging: Array | None = None,
+    refined: Any = None,
 ) -> Float[Array, "k n"]:
     """Of components with these coefficients, Cholesky factors and shapes, at rows with at most
     so many missing cells and intervals.
@@ -45,7 +48,7 @@ def log_densities(
     components = family.components(coef, root, log_pivots, shape, hidden, averaging=averaging)
     if not sides:
         return log_joint(family.profile, components, data.points)
-    return boxes.log_probabilities(family, components, data.points, data.ends, sides)
+    return boxes.log_probabilities(family, components, data.points, data.ends, sides, refined)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +57,7 @@ class CensoredPass:
     form: Form
     components: Components
     root: Matrices
+    log_discount: Float[Array, " k"]
     visit: Pass
 
     def with_intervals(self, of_exact: Sums, data: Data) -> Sums:
@@ -93,6 +97,11 @@ class CensoredPass:
         def log_likelihood(coef: Array, matrix: Matrices, shape: Array) -> tuple[Array, tuple]:
             at = coef, linalg.cholesky((matrix + matrix.mT) / 2), shape
             own = log_densities(family, at, data, missing, sides, averaging)
+            if self.visit.refines:
+                matters = jax.nn.softmax(log_weight + own, axis=0) > _LEAST_REFINED
+                refined = matters & (data.weight > 0)
+                own = log_densities(family, at, data, missing, sides, averaging, refined)
+            own += self.log_discount[:, None]
             found = truncation.shares(log_weight, own, None, data.weight)
             return -found.log_likelihood if is_window else found.log_likelihood, (own, found)
 

@@ -12,12 +12,13 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxmix import linalg
 from jaxmix.bounds import Bounds, Box, is_on, noise_box
-from jaxmix.families.elliptical import constraints, steps
+from jaxmix.families.elliptical import boxes, constraints, steps
 from jaxmix.families.elliptical.censoring import CensoredPass
 from jaxmix.families.elliptical.decomposition import Chosen
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.elliptical.parameterisation import Parameters, affine
 from jaxmix.families.elliptical.passes import Passes
+from jaxmix.families.elliptical.sheppard import Recorded
 from jaxmix.families.elliptical.steps import Limits, MStep
 from jaxmix.families.elliptical.structure import Structure
 from jaxmix.families.model import (
@@ -97,6 +98,10 @@ class EllipticalModel(Model):
     @property
     def has_cdf(self) -> bool:
         return self.form.widths[0] == 1 or self.family.is_normal
+
+    @property
+    def is_rough(self) -> bool:
+        return boxes.is_rough(self.family, max(self.form.intervals, self.form.truncated))
 
     @property
     def is_peaked(self) -> bool:
@@ -228,6 +233,7 @@ class EllipticalModel(Model):
     def log_densities(self, free: Free, data: Data, layout: Layout) -> Float[Array, "k n"]:
         data = self._filled(data)
         components = self.components(free, 0.0, None if data.jitter is None else 1.0)
+        components, _, _, data = self._recorded(components, free, data)
         components = components._replace(log_peak=components.log_peak[:, :1])
         joint = product_log_joint if self._takes_products(layout) else log_joint
         return joint(self.family.profile, components, data.points)
@@ -247,11 +253,12 @@ class EllipticalModel(Model):
         visit, averaging = under.visit, None if data.jitter is None else under.visit.averaging
         components = self.components(free, visit.smoothing, averaging)._replace(**mixing._asdict())
         components = components._replace(log_sides=under.context.log_sides)
-        censored = CensoredPass(self.family, self.form, components, self._unpack(free).root, visit)
-        exact = data
+        recorded = self._recorded(components, free, data)
+        censored = CensoredPass(self.family, self.form, *recorded[:3], visit)
+        exact = data = recorded.data
         if self.form.intervals:
             exact = data.replace(weight=data.weight * ~data.is_interval.any(0))
-        sums, medians = Passes(self.family, self.form, exact, under).run(components)
+        sums, medians = Passes(self.family, self.form, exact, under).run(recorded.components)
         if self.form.intervals:
             sums = censored.with_intervals(sums, data)
         mass = sums.mass.sum(1)
@@ -260,7 +267,8 @@ class EllipticalModel(Model):
         # The same fields on every coreset.
         entropy = 0 * mass[0] if sums.entropy is None else sums.entropy
         sums = sums._replace(entropy=entropy, grain=0 * mass if sums.grain is None else sums.grain)
-        own, of_gate = (components, sums, medians), (sums.gate_score, sums.gate_information)
+        own = components, recorded.unrounded(sums), medians
+        of_gate = sums.gate_score, sums.gate_information
         return Statistics(sums.log_likelihood, entropy, mass, own, *of_gate)
 
     def update(self, free: Free, statistics: Statistics, under: Conditions) -> Update:
@@ -390,6 +398,9 @@ class EllipticalModel(Model):
 
     def _unpack(self, free: Free) -> Parameters:
         return Parameters.unpack(free, *self._sizes)
+
+    def _recorded(self, components: Components, free: Free, data: Data) -> Recorded:
+        return Recorded.of(components, self._unpack(free).root, data, self._is_diagonal)
 
     def _filled(self, data: Data) -> Data:
         """For starts: a missing cell is its column's mean, and an interval is a cell of a grid,
