@@ -20,7 +20,7 @@ _GPU_PARTS = "passes", "transfers", "useful", "studies million"
 
 if __name__ == "__main__":
     parts = (
-        "matrix, defaults, families, float32, maxima, structures, studies, release, "
+        "matrix, boxes, defaults, families, float32, maxima, structures, studies, release, ties, "
         + ", ".join(_CPU_PARTS)
     )
     parser = argparse.ArgumentParser(

@@ -45,6 +45,12 @@ class Family(Static):
         than `intervals` that are intervals, which count by their probability.
         """
 
+    def refined_log_densities(
+        self, named: Named, data: Data, missing: int = 0, intervals: int | None = None
+    ) -> Float[Array, "k n"]:
+        """The same to more digits, where they come from a quadrature."""
+        return self.log_densities(named, data, missing, intervals)
+
     @abc.abstractmethod
     def draws(
         self, key: PRNGKeyArray, named: Named, labels: Int[Array, " n"], data: Data

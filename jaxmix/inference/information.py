@@ -169,11 +169,12 @@ def _of_block(
         if chart:
             moved["scale_matrix"] = chart.at(steps["scale_matrix"])
         at = Mixture.unchecked(mixture.family, mixture.parameters | moved)
-        own = densities.log_prob(at, rows, **dict(cells))
+        own = densities.log_prob(at, rows, refined=False, **dict(cells))
         if rows.truncation is None:
             return own
         p = rows.widths[0]
-        return own - densities.log_prob(at, truncation.window(rows), p - 1, intervals=p)
+        window = truncation.window(rows)
+        return own - densities.log_prob(at, window, p - 1, refined=False, intervals=p)
 
     def jacobian(function: Any) -> Array:
         return lax.map(

@@ -22,10 +22,11 @@ _ATOMS = 2**32 - 1
 
 
 def component_log_probs(
-    mixture: MixtureTree, data: Data, missing: int | None = 0, **cells: int
+    mixture: MixtureTree, data: Data, missing: int | None = 0, refined: int = True, **cells: int
 ) -> Float[Array, "n k"]:
     """For rows that lack at most `missing` cells. None looks, so complete data pays nothing.
-    Several columns with `ends` need a number, and `intervals`: the most such cells in a row.
+    Several columns with `ends` need a number, and `intervals`: the most such cells in a row. Their
+    last digits are dear, and a posterior can do without them.
     """
     family, named, p = mixture.family, mixture.components, data.widths[0]
     is_missing = jnp.isnan(data.values[:p])
@@ -40,7 +41,8 @@ def component_log_probs(
             lambda: family.log_densities(named, data),
         )
     else:
-        values = family.log_densities(named, data, missing or 0, **cells)
+        of_rows = family.refined_log_densities if refined else family.log_densities
+        values = of_rows(named, data, missing or 0, **cells)
     return (values if missing == 0 else jnp.where(is_missing.all(0), jnp.nan, values)).T
 
 
@@ -54,14 +56,14 @@ def log_prob(
 def posterior(
     mixture: MixtureTree, data: Data, missing: int | None = 0, **cells: int
 ) -> Float[Array, "n labels"]:
-    _, terms = _scaled(*_joint(mixture, data, missing, **cells))
+    _, terms = _scaled(*_joint(mixture, data, missing, refined=False, **cells))
     return (terms / terms.sum(0)).T
 
 
 def label(
     mixture: MixtureTree, data: Data, missing: int | None = 0, **cells: int
 ) -> Int[Array, " n"]:
-    joint, factor = _joint(mixture, data, missing, **cells)
+    joint, factor = _joint(mixture, data, missing, refined=False, **cells)
     values = joint + jnp.log(factor)
     is_impossible = jnp.atleast_2d(mixture.family.is_outside(data)).any(0)
     return jnp.where(jnp.isnan(values).any(0) | is_impossible, -1, values.argmax(0))

@@ -7,6 +7,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import jaxmix as jm
+from bench.boxes import with_two_factors
 from jaxmix.compat import enable_x64
 from jaxmix.host.inputs import as_dataset
 
@@ -125,29 +126,17 @@ def test_a_box_has_scipys_probability():
 _TOO_FEW_NODES = pytest.mark.xfail(strict=True, reason="It would take about a million nodes.")
 
 
-def with_a_common_factor(rng, p, n):
-    """Boxes, their covariance, and their log-probabilities by quadrature over the factor."""
-    loading = rng.uniform(-0.9, 0.9, p)
-    own = np.sqrt(1 - loading**2)
-    x, kind = rng.normal(loading * rng.normal(size=(n, 1)), own), rng.integers(3, size=(n, p))
-    low, high = np.where(kind == 0, -np.inf, x - 0.5), np.where(kind == 1, np.inf, x + 0.5)
-    factor, weights = special.roots_hermitenorm(200)
-    given = chance(stats.norm(loading * factor[:, None, None], own), low, high).prod(2)
-    cov = np.outer(loading, loading) + np.diag(own**2)
-    return low, high, cov, np.log(weights @ given / weights.sum())
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("p", [4, 5, 6, 8, pytest.param(12, marks=_TOO_FEW_NODES)])
-def test_a_box_of_many_sides_has_the_probability_given_one_common_factor(p):
-    low, high, cov, expected = with_a_common_factor(np.random.default_rng(p), p, 20)
+def test_a_box_of_many_sides_has_the_probability_given_its_factors(p):
+    low, high, cov, expected = with_two_factors(np.random.default_rng(p), p, 20)
     mixture = jm.Mixture(jm.Gaussian(), [1.0], [np.zeros(p)], covariance=[cov])
     np.testing.assert_allclose(mixture.log_prob(jm.Intervals(low, high)), expected, 0, 1e-6)
 
 
 @pytest.mark.slow
 def test_a_wider_box_is_as_exact_as_scipys():
-    low, high, cov, expected = with_a_common_factor(np.random.default_rng(12), 12, 20)
+    low, high, cov, expected = with_two_factors(np.random.default_rng(12), 12, 20)
     found = jm.Mixture(jm.Gaussian(), [1.0], [np.zeros(12)], covariance=[cov]).log_prob(
         jm.Intervals(low, high)
     )

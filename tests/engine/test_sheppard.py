@@ -1,8 +1,10 @@
 """Gaussians in several rounded columns have the scales of the values before rounding."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, special, stats
 
@@ -45,6 +47,19 @@ def test_the_likelihood_is_the_definitions_in_any_order_of_the_columns(rng):
     assert reverse.log_likelihood == pytest.approx(fit.log_likelihood, abs=0.01)
     expected = height(x, *fit.mixture.parameters.values(), steps)
     assert fit.log_likelihood == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_biopsies_classes_show_with_their_own_scales():
+    table = pd.read_csv(Path(__file__).parents[1] / "families/data/biopsy.csv")
+    is_malignant, x = table.pop("class") == "malignant", table.to_numpy(float)
+    fit, reverse = (jm.fit(own, 2, family=jm.Gaussian("VVI")) for own in (x, x[:, ::-1]))
+    assert reverse.log_likelihood == pytest.approx(fit.log_likelihood, abs=0.01)
+    labels = fit.mixture.predict(x)
+    assert np.mean(labels == is_malignant) > 0.9
+    for label, matrix in enumerate(fit.mixture.covariance):
+        # No scale goes below that of one cell.
+        own = x[labels == label].std(0).clip(12**-0.5)
+        np.testing.assert_allclose(np.sqrt(matrix.diagonal()), own, rtol=0.2)
 
 
 def test_it_is_maximised_with_missing_cells_and_an_exact_column(rng):

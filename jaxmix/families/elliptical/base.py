@@ -78,7 +78,12 @@ class Elliptical(DensityGenerator, Family):
     def log_densities(
         self, named: Named, data: Data, missing: int = 0, intervals: int | None = None
     ) -> Float[Array, "k n"]:
-        sides = 0 if data.ends is None else data.widths[0] if intervals is None else intervals
+        return censoring.log_densities(self, affine(named), data, missing, _sides(data, intervals))
+
+    def refined_log_densities(
+        self, named: Named, data: Data, missing: int = 0, intervals: int | None = None
+    ) -> Float[Array, "k n"]:
+        sides = _sides(data, intervals)
         return censoring.log_densities(self, affine(named), data, missing, sides, refined=True)
 
     def imputed(self, named: Named, data: Data, missing: int) -> Float[Array, "n k p"]:
@@ -165,3 +170,7 @@ class Elliptical(DensityGenerator, Family):
                 f"{', '.join(NAMES)}."
             )
         return EllipticalModel(form, self.with_structure("VVV"), guarded, False, (self.structure,))
+
+
+def _sides(data: Data, intervals: int | None) -> int:
+    return 0 if data.ends is None else data.widths[0] if intervals is None else intervals

@@ -12,9 +12,9 @@ Rule = tuple[Float[np.ndarray, "sides-1 nodes"], Float[np.ndarray, " nodes"]]
 EXACT_SIDES = 3
 """Up to so many, the product rule needs no refining, and is as good in any order of them."""
 _NODES_PER_SIDE = {np.dtype(np.float64): {2: 32, 3: 24}, np.dtype(np.float32): {2: 8, 3: 5}}
-_LATTICES = {4: (131, 2029), 5: (269, 4093), 6: (509, 16381), 7: (509, 32749), 8: (509, 65371)}
-"""By sides, the nodes that steer a fit, and those that give six digits. Past eight sides, that
-would take a million. Each is a prime of which 2 is a primitive root.
+_LATTICES = {4: (131, 2029), 5: (269, 4093), 6: (509, 16381), 7: (509, 65371)}
+"""By sides, the nodes that steer a fit, and those that give six digits. With many more sides,
+that would take a million. Each is a prime of which 2 is a primitive root.
 """
 _FLOAT32_LATTICE = 29
 _NODES_TO_CROWD = 4
