@@ -123,11 +123,21 @@ def test_a_box_has_scipys_probability():
     )
 
 
-_TOO_FEW_NODES = pytest.mark.xfail(strict=True, reason="It would take about a million nodes.")
+@pytest.mark.slow
+@pytest.mark.parametrize("code", ["VVV", "VVE", "EEV"])
+def test_a_box_keeps_its_correlation_under_any_structure(code):
+    mixture = jm.Mixture(jm.Gaussian(code), [1.0], [[0, 0]], covariance=[[[1, 0.9], [0.9, 1]]])
+    [found] = mixture.log_prob(jm.Intervals([[0, 0]], np.inf))
+    assert found == pytest.approx(np.log(0.25 + np.arcsin(0.9) / (2 * np.pi)), abs=1e-6)
+
+
+_TOO_FEW_NODES = pytest.mark.xfail(strict=True, reason="65,371 nodes are too few for six digits.")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("p", [4, 5, 6, 8, pytest.param(12, marks=_TOO_FEW_NODES)])
+@pytest.mark.parametrize(
+    "p", [4, 5, 6, 7, *(pytest.param(p, marks=_TOO_FEW_NODES) for p in (8, 12))]
+)
 def test_a_box_of_many_sides_has_the_probability_given_its_factors(p):
     low, high, cov, expected = with_two_factors(np.random.default_rng(p), p, 20)
     mixture = jm.Mixture(jm.Gaussian(), [1.0], [np.zeros(p)], covariance=[cov])

@@ -37,7 +37,11 @@ def check(family: DensityGenerator, p: int, sides: int) -> None:
 
 def is_rough(family: DensityGenerator, sides: int) -> bool:
     """Whether the rule that steers a fit gives fewer than six digits."""
-    return sides > EXACT_SIDES and family.covariance == "full"
+    return sides > EXACT_SIDES and _is_correlated(family)
+
+
+def _is_correlated(family: DensityGenerator) -> bool:
+    return family.structure.orientation != "I"
 
 
 def log_probabilities(
@@ -78,7 +82,7 @@ def log_probabilities(
     is_open = ((picked[:, None] & is_open).any(2) | is_spare[:, None])[:, :, None]
     if sides > EXACT_SIDES:
         box, is_open, matrix = _narrowest_first(box, is_open, matrix)
-    nodes = rule(sides, box.dtype) if family.covariance == "full" else rule(sides, None)
+    nodes = rule(sides, box.dtype if _is_correlated(family) else None)
     found = _log_box(family, box, is_open, root := linalg.cholesky(matrix), *nodes)
     if refined is not None and is_rough(family, sides) and box.dtype == np.float64:
         is_wanted = refined & (is_interval.sum(0) > 1) & jnp.isfinite(found)
