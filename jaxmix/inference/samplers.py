@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxmix.families import Elliptical, Gaussian
+from jaxmix.families.elliptical import sheppard
 from jaxmix.families.model import Form
 from jaxmix.host.blocks import MOST_CENSORED, censored, limits_of
 from jaxmix.host.cells import binned
@@ -192,15 +193,17 @@ def _counted(arguments: tuple[Data, Array], count: int) -> Data:
 
 
 def _unrounded(mixture: Mixture, steps: Float[np.ndarray, " p"], rows: Data) -> Mixture:
-    """A Gaussian fit includes the variance of rounding, which the draws will get again: once for
-    the plain likelihood, and twice for the averaged one, unless it has been corrected for.
+    """Gaussians whose draws, once rounded, have the covariance that gave the fit. The plain
+    likelihood's estimate includes the variance of rounding, and the averaged one's does twice.
     """
     if not isinstance(mixture.family, Gaussian) or rows.jitter is None or not steps.any():
         return mixture
-    covariance = mixture.covariance.reshape(mixture.k, mixture.p, mixture.p)
-    cells = steps**2 / 12
-    included = (1 + bool(rows.averaged)) * (cells - (0 if rows.sheppard is None else rows.sheppard))
+    fitted, cells = mixture.covariance.reshape(mixture.k, mixture.p, mixture.p), steps**2 / 12
+    recorded, averaged = fitted, cells * bool(rows.averaged)
+    if rows.sheppard is not None:
+        recorded, averaged = sheppard.scatter_behind(fitted, rows.sheppard), cells - rows.sheppard
+    before = recorded - np.diag(averaged + cells)
     # Sheppard's correction fails for a component that is not much wider than a step.
-    is_wide = np.linalg.eigvalsh(covariance - np.diag(included + cells))[:, :1, None] > 0
+    is_wide = np.linalg.eigvalsh(before - np.diag(cells))[:, :1, None] > 0
     others = {name: v for name, v in mixture.parameters.items() if not name.startswith("scale")}
-    return Mixture(mixture.family, **others, covariance=covariance - is_wide * np.diag(included))
+    return Mixture(mixture.family, **others, covariance=np.where(is_wide, before, fitted))

@@ -285,16 +285,17 @@ class Stage:
         )
         strength = jnp.where(guarded & search.model.has_penalty, self.strength(problem, turn), 0)
         smoothing = jnp.asarray(self.smoothing, problem.n.dtype)[turn]
-        visit = Pass(self.layout, smoothing=smoothing, refines=self.refines)
+        in_turn = search.backend.in_turn
+        visit = Pass(self.layout, smoothing=smoothing, refines=self.refines, in_turn=in_turn)
         if search.model.form.has_ties:
             is_averaged = problem.levels[0].averaged | (guarded & self.objective.is_likelihood)
             visit = visit._replace(averaging=is_averaged.astype(problem.n.dtype))
         under = Conditions(search.orders <= order, strength, problem.context, visit)
         level = jnp.asarray([distinct.index(level) for level in self.levels], jnp.int32)[turn]
         # A CPU takes its fits in turn, and the Mosaic kernels skip those that have stopped.
-        row_bytes = None if search.backend.in_turn or self.layout == "mosaic" else each
+        row_bytes = None if in_turn or self.layout == "mosaic" else each
         target = Target(search.model, problem, visits, level, under, row_bytes=row_bytes)
-        return target._replace(narrows=search.backend.in_turn)
+        return target._replace(narrows=in_turn)
 
     def solve(
         self, problem: Problem, turn: Any, order: Any, guarded: Any, theta: Theta, goal: Goal

@@ -119,6 +119,14 @@ def test_no_fit_beats_the_frequencies_of_the_grid(code):
     assert sorted(fit.mixture.loc.round().tolist()) == cells[[0, 2, 8]].tolist()
 
 
+def test_a_parametric_bootstrap_is_centred_on_the_fit(rng):
+    x = rng.normal(rng.choice([0, 4], (2000, 1)), 0.6, (2000, 2)).round()
+    fit = jm.fit(x, 2, family=jm.Gaussian())
+    found = fit.bootstrap(60, method="parametric").samples["scale_matrix"]
+    # Draws from the fit's own matrices would come back 0.03 wider.
+    np.testing.assert_allclose(found.mean(0), fit.mixture.scale_matrix, atol=0.01)
+
+
 def test_a_t_only_averages_and_so_do_its_rivals(rng):
     x = ties.ratings(rng)[:, :2]
     found = jm.select(x, family=[jm.Gaussian(), jm.StudentT(df=5)], max_k=2)

@@ -74,18 +74,14 @@ def test_rounded_data_gets_draws_on_its_grid(n):
     assert abs(counts[x == 11.25].sum() - in_cell.mean()) < 3 * in_cell.std()
 
 
-@pytest.mark.parametrize(
-    ("averaged", "sheppard", "change"),
-    [(False, None, 0), (True, None, -1 / 12), (True, np.array([1 / 12, 0]), 1 / 12)],
-)
-def test_rounding_the_draws_does_not_widen_them(rng, averaged, sheppard, change):
+@pytest.mark.parametrize("averaged", [False, True])
+def test_rounding_the_draws_does_not_widen_them(rng, averaged):
     mixture = jm.Mixture(jm.Gaussian(), [1.0], loc=[[0, 0]], covariance=[[[1, 0.5], [0.5, 1]]])
     x = np.column_stack([rng.normal(size=2000).round(), rng.normal(size=2000)])
-    rows = observed(x).replace(averaged=np.bool_(averaged), sheppard=sheppard)
+    rows = observed(x).replace(averaged=np.bool_(averaged))
     draws = simulated(rows, mixture, 50).x.reshape(-1, 2)
-    # A fit that averages over the cells has their variance on top of the rows', and one that is
-    # corrected has had it taken off.
-    expected = mixture.covariance[0] + np.diag([change, 0])
+    # A fit that averages over the cells has their variance on top of the rows'.
+    expected = mixture.covariance[0] - averaged * np.diag([1 / 12, 0])
     assert (draws % 1 == 0).all(0).tolist() == [True, False]
     np.testing.assert_allclose(np.cov(draws.T), expected, atol=0.02)
 

@@ -22,7 +22,7 @@ from jaxmix.observations import Data
 from jaxmix_kernels import Components, Sums, einsum, gate_sums, log_joint, log_prior, split
 
 _TILE = 32
-"""A limit is a single row once equal rows are merged, so tiles are short."""
+"""A limit is a single row once equal rows are merged, so a CPU's tiles are short."""
 _LEAST_REFINED = 1e-6
 """A responsibility below which the rough rule's error cannot show."""
 _LEAST_LOG_WINDOW = -15.0
@@ -87,7 +87,8 @@ class CensoredPass:
 
     @property
     def _tile(self) -> int | None:
-        return self.visit.tile and math.gcd(self.visit.tile, _TILE)
+        tile = self.visit.tile
+        return math.gcd(tile, _TILE) if tile and self.visit.in_turn else tile
 
     def _sums(self, missing: int, sides: int, is_window: bool, data: Data) -> Sums:
         family, now, p = self.family, self.components, self.form.widths[0]

@@ -9,6 +9,7 @@ density at x − m averaged over a cell, times exp(−mᵀV⁻¹m / 2). So EM ap
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxmix import linalg
@@ -56,3 +57,12 @@ class Recorded(NamedTuple):
             cross=linalg.matmul(kept, sums.cross),
             scatter=linalg.matmul(linalg.matmul(kept, sums.scatter), kept.mT) + cells,
         )
+
+
+def scatter_behind(
+    fitted: Float[np.ndarray, "k p p"], variance: Float[np.ndarray, " p"]
+) -> Float[np.ndarray, "k p p"]:
+    """The recorded values' covariance for which each matrix is the step's fixed point."""
+    cells = np.diag(variance)
+    stretch = np.linalg.solve(fitted, fitted + cells)
+    return stretch.mT @ (fitted - cells) @ stretch
