@@ -1,5 +1,7 @@
 """Ties are cells of a grid, limits, missing cells or atoms, and no ordinary row is lost."""
 
+from types import SimpleNamespace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from jaxmix.host.inputs import as_dataset
 from jaxmix.host.policy import Policy
 from jaxmix.host.screening import screen
 from jaxmix.search.plan import Plan
+from jaxmix.search.ties import is_unearned
 from jaxmix.sklearn import MixtureModel
 
 slow = pytest.mark.slow
@@ -81,6 +84,18 @@ def test_none_lies_on_a_heap_of_zeros_beside_another_column(rng):
     found = jm.select_many([draw() for _ in range(20)], family=jm.Gaussian())
     narrowest = [np.sqrt(each.best.mixture.covariance[:, 0, 0].min()) for each in found]
     assert np.mean(np.less(narrowest, 0.7)) <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("gain", "charge", "expected"), [(110, 100, True), (111, 100, False), (1, 0, False)]
+)
+def test_a_charged_order_must_also_pay_for_its_parameters(gain, charge, expected):
+    """Three more of them cost 1.5 log 1,000 = 10.4."""
+    orders, options = np.array([1, 2]), SimpleNamespace(n_parameters=np.array([2, 5]))
+    search = SimpleNamespace(orders=orders, asked_orders=orders, min_k=1)
+    problem = SimpleNamespace(n=1000.0, options=options)
+    found = is_unearned(search, problem, jnp.array([0.0, gain]), jnp.array([0.0, charge]))
+    assert found.tolist() == [False, expected]
 
 
 def test_a_column_with_more_values_than_a_scale_of_0_to_10_can_have_a_block():
