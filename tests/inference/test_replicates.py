@@ -78,7 +78,7 @@ def test_rounded_data_gets_draws_on_its_grid(n):
 def test_rounding_the_draws_does_not_widen_them(rng, averaged):
     mixture = jm.Mixture(jm.Gaussian(), [1.0], loc=[[0, 0]], covariance=[[[1, 0.5], [0.5, 1]]])
     x = np.column_stack([rng.normal(size=2000).round(), rng.normal(size=2000)])
-    rows = observed(x).replace(averaged=np.bool_(averaged))
+    rows = observed(x).replace(averaged=np.bool_(averaged), sheppard=None)
     draws = simulated(rows, mixture, 50).x.reshape(-1, 2)
     # A fit that averages over the cells has their variance on top of the rows'.
     expected = mixture.covariance[0] - averaged * np.diag([1 / 12, 0])
