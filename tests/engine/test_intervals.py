@@ -145,14 +145,14 @@ def test_a_box_of_many_sides_has_the_probability_given_its_factors(p):
 
 
 @pytest.mark.slow
-def test_a_wider_box_is_as_exact_as_scipys():
-    low, high, cov, expected = with_two_factors(np.random.default_rng(12), 12, 20)
-    found = jm.Mixture(jm.Gaussian(), [1.0], [np.zeros(12)], covariance=[cov]).log_prob(
-        jm.Intervals(low, high)
-    )
+@pytest.mark.parametrize("p", [8, 12])
+def test_a_wider_box_is_as_exact_as_scipys(p):
+    low, high, cov, expected = with_two_factors(np.random.default_rng(p), p, 20)
+    mixture = jm.Mixture(jm.Gaussian(), [1.0], [np.zeros(p)], covariance=[cov])
+    found = mixture.log_prob(jm.Intervals(low, high))
     law = stats.multivariate_normal(cov=cov, seed=0)
     scipys = np.log([law.cdf(b, lower_limit=a) for a, b in zip(low, high, strict=True)])
-    assert abs(found - expected).max() < abs(scipys - expected).max()
+    assert abs(found - expected).max() < min(abs(scipys - expected).max(), 0.01)
 
 
 @pytest.mark.slow

@@ -16,10 +16,11 @@ from jaxmix import linalg
 from jaxmix.families import truncation
 from jaxmix.families.elliptical import boxes
 from jaxmix.families.elliptical.generator import DensityGenerator
+from jaxmix.families.elliptical.sheppard import Recorded
 from jaxmix.families.model import Form, Pass
 from jaxmix.linalg import Matrices
 from jaxmix.observations import Data
-from jaxmix_kernels import Components, Sums, einsum, gate_sums, log_joint, log_prior, split
+from jaxmix_kernels import Sums, einsum, gate_sums, log_joint, log_prior, split
 
 _TILE = 32
 """A limit is a single row once equal rows are merged, so a CPU's tiles are short."""
@@ -55,9 +56,7 @@ def log_densities(
 class CensoredPass:
     family: DensityGenerator
     form: Form
-    components: Components
-    root: Matrices
-    log_discount: Float[Array, " k"]
+    recorded: Recorded
     visit: Pass
 
     def with_intervals(self, of_exact: Sums, data: Data) -> Sums:
@@ -77,7 +76,7 @@ class CensoredPass:
         """Truncation divides each row's likelihood by the window's probability. In the sums, that
         adds the rows which it is expected to have hidden.
         """
-        sides, now = self.form.truncated, self.components
+        sides, now = self.form.truncated, self.recorded.components
         if now.gate is None:  # The weights then need Newton's step too.
             score = observed.mass.sum(1) - data.weight.sum() * jnp.exp(now.log_weight)
             observed = observed._replace(gate_score=score[:, None])
@@ -91,8 +90,9 @@ class CensoredPass:
         return math.gcd(tile, _TILE) if tile and self.visit.in_turn else tile
 
     def _sums(self, missing: int, sides: int, is_window: bool, data: Data) -> Sums:
-        family, now, p = self.family, self.components, self.form.widths[0]
-        log_weight, matrix = log_prior(now, data.points), linalg.matmul(self.root, self.root.mT)
+        family, now, p = self.family, self.recorded.components, self.form.widths[0]
+        log_weight, root = log_prior(now, data.points), self.recorded.root
+        matrix = linalg.matmul(root, root.mT)
         averaging = None if data.jitter is None else self.visit.averaging
 
         def log_likelihood(coef: Array, matrix: Matrices, shape: Array) -> tuple[Array, tuple]:
@@ -102,7 +102,7 @@ class CensoredPass:
                 matters = jax.nn.softmax(log_weight + own, axis=0) > _LEAST_REFINED
                 refined = matters & (data.weight > 0)
                 own = log_densities(family, at, data, missing, sides, averaging, refined)
-            own += self.log_discount[:, None]
+            own += self.recorded.log_discount[:, None]
             found = truncation.shares(log_weight, own, None, data.weight)
             return -found.log_likelihood if is_window else found.log_likelihood, (own, found)
 
@@ -136,7 +136,7 @@ class CensoredPass:
         """The reweighting factor, which sets only the length of a step. Taken at an interval's
         nearest point, it keeps that short enough to gain.
         """
-        now = self.components
+        now = self.recorded.components
         if self.family.is_normal:
             return 1.0
         low, high = (data.values[0],) * 2 if data.ends is None else data.ends[:, 0]
