@@ -1,6 +1,7 @@
 """The one container for data: a user's tables, the screened rows, a coreset, or a batch of any."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ Levels = tuple[Any, ...]
 KNOWN = ("offset", "trials")
 """What may be known of each response besides its value."""
 _OF_CELLS = ("ends", "jitter", *KNOWN)
+_OF_RESPONSES = ("rounding", "truncation", "sheppard", "has_many_values")
 _ROWS = ("values", "weight", "grain", "labels", *_OF_CELLS)
 
 
@@ -205,6 +207,17 @@ class Data:
         cut = jax.tree.map(lambda field: field[..., responses, :], fields)
         given = self.covariates, self.concomitants
         return Data.of(self.x[:, responses], *given, weight=self.weight).replace(**cut)
+
+    def reordered(self, responses: Any) -> "Data":
+        """With all its responses, in this order."""
+        xp, changes = namespace(self), {}
+        for names, axis in (_OF_CELLS, -2), (_OF_RESPONSES, -1):
+            fields = {name: getattr(self, name) for name in names}
+            changes |= jax.tree.map(
+                functools.partial(xp.take, indices=responses, axis=axis), fields
+            )
+        columns = xp.r_[responses, np.arange(len(responses), len(self.values))]
+        return self.replace(values=self.values[columns], **changes)
 
     def is_outside(self, window: Any) -> Any:
         """(p, n): whether each response could not have been observed under this truncation."""

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxmix.bounds import Bounds, Box
 from jaxmix.observations import Data, Widths
@@ -205,6 +205,11 @@ class Model(abc.ABC):
         return None
 
     @property
+    def is_exchangeable(self) -> bool:
+        """Whether it has several responses, and stays the same in any order of them."""
+        return False
+
+    @property
     def keeps_units(self) -> Bool[np.ndarray, " columns"]:
         """The columns that are not standardised."""
         modelled = np.arange(sum(self.form.widths)) < sum(self.form.widths[:2])
@@ -283,6 +288,10 @@ class Model(abc.ABC):
     def rescaled(self, free: Free, units: Units) -> Free:
         """The same components of centre + unit × (each column). They are sorted by these rows."""
         return free
+
+    def reordered(self, named: Named, responses: Int[Array, " p"]) -> Named:
+        """The same components of the responses in this order, if `is_exchangeable`."""
+        return named | {name: named[name][:, responses] for name in self.shapes}
 
     # Fitting.
 

@@ -15,7 +15,7 @@ from jaxmix.host.policy import Policy
 from jaxmix.host.ties import Tally
 from jaxmix.mixture.atoms import Atom, matches
 from jaxmix.observations import Data
-from jaxmix.search.ordering import sort_key
+from jaxmix.search.ordering import response_order, sort_key
 from jaxmix.tables import DataError
 
 _MOST_CELLS_IN_BULK = 2**16
@@ -127,11 +127,11 @@ def _merged(data: Data, tallies: list[Tally]) -> Data:
     if len(told := data.told) == 1 and data.ends is None and data.jitter is None:
         values, counts = (tallies or Tally.of_columns(data))[0]
         return data.replace(values=values[None], weight=counts)
-    key = sort_key(told)
+    key = sort_key(told, data.counts)
     if data.ends is None:
         order = key.argsort()
     else:
-        told = np.vstack([told, *data.ends])
+        told = np.vstack([told, *data.ends[:, response_order(data)]])
         order = np.lexsort([*told, key, -data.is_interval.sum(0)])
     told = told.take(order, axis=1)
     differs = (told[:, 1:] != told[:, :-1]) & ~(np.isnan(told[:, 1:]) & np.isnan(told[:, :-1]))

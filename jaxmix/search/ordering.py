@@ -1,4 +1,4 @@
-"""Rows in an order that depends on neither the caller's order nor the units."""
+"""Rows and columns in an order that depends on neither the caller's order nor the units."""
 
 from typing import Any
 
@@ -12,24 +12,39 @@ from jaxmix.tracing import namespace
 from jaxmix_kernels import stored
 
 
-def sort_key(values: Any) -> Any:
+def sort_key(values: Any, weight: Any = 1.0) -> Any:
     """One column's value, or a fixed direction through several. Rows that lack as many cells lie
     together, so that most tiles of the pass have few. NumPy or JAX.
     """
     xp, columns = namespace(values), values.shape[-2]
     if columns == 1:
         return values[..., 0, :]
-    key: Any = 0
-    for index in range(columns) if xp is np else [np.arange(columns)[:, None]]:
-        # NumPy takes a column at a time, which long data can afford.
-        part = values[..., index, None, :] if xp is np else values
-        is_missing = xp.isnan(part)
-        low = xp.where(is_missing, np.inf, part).min(-1, keepdims=True)
-        width = xp.where(is_missing, -np.inf, part).max(-1, keepdims=True) - low
-        position = xp.where(is_missing, -np.pi, (part - low) / xp.where(width > 0, width, 1))
-        direction = np.exp(np.sin(index)).astype(values.dtype)
-        key = key + (direction * position + 16 * columns * is_missing).sum(-2)
-    return key
+    positions = _positions(values)
+    place = _signatures(positions, weight).argsort(stable=True).argsort()
+    positions *= xp.exp(xp.sin(place.astype(values.dtype)))[..., None]
+    return positions.sum(-2) + 16 * columns * xp.isnan(values).sum(-2).astype(values.dtype)
+
+
+def response_order(data: Data) -> Any:
+    """Whatever order the responses come in, this index leaves them in the same one."""
+    return _signatures(_positions(data.values), data.counts)[: data.widths[0]].argsort(stable=True)
+
+
+def _positions(values: Any) -> Any:
+    """From 0 to 1 in each column, and −π where missing."""
+    xp = namespace(values)
+    low = xp.nanmin(values, -1, keepdims=True, initial=np.inf)
+    width = xp.nanmax(values, -1, keepdims=True, initial=-np.inf) - low
+    return xp.fmax((values - low) / xp.where(width > 0, width, 1), -np.pi)
+
+
+def _signatures(positions: Any, weight: Any) -> Any:
+    """A moment of each column with the others, so that even columns of ranks differ in it. It is
+    rounded, so that equal ones stay equal in any order of summing.
+    """
+    emphasis = weight * positions.sum(-2) ** 2
+    emphasis /= emphasis.sum(-1, keepdims=True) + np.finfo(positions.dtype).tiny
+    return (positions * emphasis[..., None, :]).sum(-1).astype(np.float32)
 
 
 def in_order(data: Data, capacity: int) -> Data:
@@ -37,7 +52,7 @@ def in_order(data: Data, capacity: int) -> Data:
     the last with a weight of 0.
     """
     is_usable, values = data.is_usable, jax.lax.stop_gradient(data.values)
-    keys = [jnp.where(is_usable, sort_key(values), np.inf)]
+    keys = [jnp.where(is_usable, sort_key(values, data.counts * is_usable), np.inf)]
     if data.ends is not None:
         keys.append(-data.is_interval.sum(0) * is_usable)
     order = jnp.lexsort(keys)

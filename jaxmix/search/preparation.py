@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxmix import linalg
 from jaxmix.bounds import Box
 from jaxmix.families.model import Model, Named, Units
 from jaxmix.observations import Data
 from jaxmix.search import coreset, footprint, gating
+from jaxmix.search.ordering import response_order
 from jaxmix.search.problem import Options, Problem, Search
 from jaxmix.solvers.loop import Theta
 from jaxmix.tracing import varying_like
@@ -34,11 +35,18 @@ class Origin(NamedTuple):
     n: Float[Array, ""]
     root: Float[Array, "p p"] | None
     """If the standardised columns were also whitened, their correlation's Cholesky factor."""
+    places: Int[Array, " p"] | None
+    """If the responses were put in an order of their own, where each of the data's now is."""
 
 
 def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Problem]:
     """`data` is as `ordering.in_order` leaves it."""
     model, n = search.model, data.weight.sum()
+    places = None
+    if model.is_exchangeable and not search.is_local:
+        order = response_order(lax.stop_gradient(data))
+        data, options = data.reordered(order), _reordered(model, options, order)
+        places = order.argsort()
     rows = jnp.minimum(coreset.is_distinct(data).sum(dtype=n.dtype), n)
     units, log_jacobian, is_valid = _units(model, data)
     is_valid &= model.supports(data)
@@ -77,8 +85,15 @@ def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Probl
         jnp.stack(given),
         jnp.asarray(strengths, n.dtype) if strengths else None,
     )
-    origin = Origin(units, options.box, log_jacobian, is_valid, feasible, n, root)
+    origin = Origin(units, options.box, log_jacobian, is_valid, feasible, n, root, places)
     return origin, varying_like(options.seed[0] + n, problem)
+
+
+def _reordered(model: Model, options: Options, responses: Int[Array, " p"]) -> Options:
+    box, init = options.box, options.init
+    if box.loc is not None:
+        box = box._replace(loc=jnp.asarray(box.loc)[:, responses])
+    return options._replace(box=box, init=init and model.reordered(init, responses))
 
 
 def _first_start(search: Search, coarse: Data, data: Data, context: Any) -> Theta:

@@ -133,12 +133,14 @@ def described(search: Search, origin: Origin, fit: Iterate, live: Any, sort: boo
     if origin.root is not None:
         own = search.model.rescaled(theta[:, 1:], Units(0 * origin.units.centre, origin.root))
         theta = theta.at[:, 1:].set(own)
-    theta = rescaled(search, theta, origin.units)
-    if sort:
-        source = _sorted(search, lax.stop_gradient(theta[:, search.mixing :]), live)
-        theta, mass = theta[source], mass[source]
-    logits, free = jnp.split(theta, [search.mixing], axis=1)
+    logits, free = jnp.split(rescaled(search, theta, origin.units), [search.mixing], axis=1)
     named = search.model.named(free, origin.box)
+    if origin.places is not None:
+        named = search.model.reordered(named, origin.places)
+        free = search.model.free(lax.stop_gradient(named))
+    if sort:
+        source = _sorted(search, lax.stop_gradient(free), live)
+        named, logits, mass = jax.tree.map(lambda leaf: leaf[source], (named, logits, mass))
     if search.mixing == 1:
         return named | {
             "weights": jnp.exp(gating.mixing(logits, live, search.model.form).log_weight)

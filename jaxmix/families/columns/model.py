@@ -58,6 +58,11 @@ class ColumnsModel(Model):
         return self.form.widths[0] == 1 and self.n_parameters(1, Bounds()) == self.size
 
     @property
+    def is_exchangeable(self) -> bool:
+        (law, _, q, _), *others = self.blocks
+        return q > 1 and not others and law.of_columns([0]) == law
+
+    @property
     def keeps_units(self) -> Bool[np.ndarray, " columns"]:
         responses = [not block.law.is_standardised for block in self.blocks for _ in range(block.q)]
         return np.array(responses + [False] * sum(self.form.widths[1:]))

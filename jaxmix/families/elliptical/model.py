@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxmix import linalg
 from jaxmix.bounds import Bounds, Box, is_on, noise_box
@@ -126,6 +126,10 @@ class EllipticalModel(Model):
         return "joint" if p > 1 and is_plain and is_full else "own"
 
     @property
+    def is_exchangeable(self) -> bool:
+        return self.form.widths[0] > 1
+
+    @property
     def coreset(self) -> Literal["nodes", "subsample"]:
         is_plain = not (self.form.needs_cdf or self.form.has_labels)
         return "nodes" if sum(self.form.widths) == 1 and is_plain else "subsample"
@@ -187,6 +191,10 @@ class EllipticalModel(Model):
 
     def rescaled(self, free: Free, units: Units) -> Free:
         return self._unpack(free).rescaled(units).pack()
+
+    def reordered(self, named: Named, responses: Int[Array, " p"]) -> Named:
+        matrices = named["scale_matrix"][:, responses][..., responses]
+        return named | {"loc": named["loc"][:, responses], "scale_matrix": matrices}
 
     def context(self, data: Data, units: Units, box: Box, key: PRNGKeyArray) -> Limits:
         p = self.form.widths[0]
