@@ -210,7 +210,7 @@ class Data:
 
     def reordered(self, responses: Any) -> "Data":
         """With all its responses, in this order."""
-        xp, changes = namespace(self), {}
+        xp, changes = namespace(self), dict[str, Any]()
         for names, axis in (_OF_CELLS, -2), (_OF_RESPONSES, -1):
             fields = {name: getattr(self, name) for name in names}
             changes |= jax.tree.map(

@@ -60,7 +60,7 @@ class ColumnsModel(Model):
     @property
     def is_exchangeable(self) -> bool:
         (law, _, q, _), *others = self.blocks
-        return q > 1 and not others and law.of_columns([0]) == law
+        return q > 1 and not others and bool(law.of_columns([0]) == law)
 
     @property
     def keeps_units(self) -> Bool[np.ndarray, " columns"]:
