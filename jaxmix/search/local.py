@@ -1,5 +1,6 @@
 """From `init` alone, on the rows, with no guard: one step of EM, or the nearest maximum."""
 
+import dataclasses
 import functools
 
 import jax
@@ -13,6 +14,7 @@ from jaxmix.search import convergence
 from jaxmix.search.ordering import in_order, usable
 from jaxmix.search.preparation import Origin, prepare
 from jaxmix.search.problem import Options, Problem, Search, Stage
+from jaxmix.search.refinement import with_heights
 from jaxmix.search.solution import Solution, Status, described
 from jaxmix.solvers.loop import Goal
 
@@ -33,6 +35,10 @@ def maximum(search: Search, data: Data, options: Options) -> Solution:
     goal = Goal(fixed.options.tol, jnp.maximum(fixed.options.max_iter, 2), feasible=False)
     fit = stage.solve(fixed, 0, k, False, fixed.given[1], goal)
     fit = convergence.differentiable(stage, problem, jnp.int32(k), jnp.array(False), fit)
+    if search.model.is_rough:
+        target = dataclasses.replace(stage, refines=True).target(fixed, 0, k, False)
+        fine = stage.objective.evaluate(lax.stop_gradient(fit.theta), target, False).here
+        fit = with_heights(fit, fine)
     named = described(search, origin, fit, search.orders > 0, sort=False)
     status = jnp.where(fit.remaining < goal.tol, Status.CONVERGED.code, Status.MAX_ITER.code)
     return Solution(

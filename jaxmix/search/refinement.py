@@ -12,15 +12,18 @@ from jaxmix.tracing import where
 
 
 def refine(stage: Stage, problem: Problem, before: Progress) -> Progress:
-    """The heights keep the derivatives that they had."""
-    rough, fine = before.fits, _measured(stage, problem, before).fits
+    return before._replace(fits=with_heights(before.fits, _measured(stage, problem, before).fits))
+
+
+def with_heights(rough: Iterate, fine: Iterate) -> Iterate:
+    """They keep the derivatives that they had."""
     heights = {
         name: getattr(fine, name) + (own - lax.stop_gradient(own))
         for name in ("objective", "log_likelihood", "entropy")
         for own in [getattr(rough, name)]
     }
     exists = jnp.isfinite(rough.objective) & jnp.isfinite(fine.objective)
-    return before._replace(fits=where(exists, rough._replace(**heights), rough))
+    return where(exists, rough._replace(**heights), rough)
 
 
 @searching

@@ -1,5 +1,7 @@
 """Censored, binned and truncated data, against SciPy's distributions and its optimiser."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import jaxmix as jm
-from bench.boxes import with_two_factors
+from bench import boxes
 from jaxmix.compat import enable_x64
 from jaxmix.host.inputs import as_dataset
 
@@ -84,7 +86,7 @@ def row_likelihood(mean, cov, low, high):
 def log_densities(mixture, low, high, missing=0, intervals=None):
     data = as_dataset(jm.Intervals(low, high))
     with enable_x64(True):
-        of = jax.jit(mixture.family.log_densities, static_argnums=(2, 3))
+        of = jax.jit(mixture.family.refined_log_densities, static_argnums=(2, 3))
         return np.asarray(of(mixture.parameters, data, missing, intervals))
 
 
@@ -131,28 +133,38 @@ def test_a_box_keeps_its_correlation_under_any_structure(code):
     assert found == pytest.approx(np.log(0.25 + np.arcsin(0.9) / (2 * np.pi)), abs=1e-6)
 
 
-_TOO_FEW_NODES = pytest.mark.xfail(strict=True, reason="65,371 nodes are too few for six digits.")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "p", [4, 5, 6, 7, *(pytest.param(p, marks=_TOO_FEW_NODES) for p in (8, 12))]
-)
-def test_a_box_of_many_sides_has_the_probability_given_its_factors(p):
-    low, high, cov, expected = with_two_factors(np.random.default_rng(p), p, 20)
-    mixture = jm.Mixture(jm.Gaussian(), [1.0], [np.zeros(p)], covariance=[cov])
+def assert_six_digits(low, high, cov, expected):
+    mixture = jm.Mixture(jm.Gaussian(), [1.0], [np.zeros(len(cov))], covariance=[cov])
     np.testing.assert_allclose(mixture.log_prob(jm.Intervals(low, high)), expected, 0, 1e-6)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("p", [8, 12])
-def test_a_wider_box_is_as_exact_as_scipys(p):
-    low, high, cov, expected = with_two_factors(np.random.default_rng(p), p, 20)
-    mixture = jm.Mixture(jm.Gaussian(), [1.0], [np.zeros(p)], covariance=[cov])
-    found = mixture.log_prob(jm.Intervals(low, high))
-    law = stats.multivariate_normal(cov=cov, seed=0)
-    scipys = np.log([law.cdf(b, lower_limit=a) for a, b in zip(low, high, strict=True)])
-    assert abs(found - expected).max() < min(abs(scipys - expected).max(), 0.01)
+@pytest.mark.parametrize("p", [2, 3, 4, 5, 6, 7, 8, 12, 16])
+def test_a_box_of_many_sides_has_the_probability_given_its_factors(p):
+    assert_six_digits(
+        *boxes.with_two_factors(rng := np.random.default_rng(p), p, 20 if p < 16 else 6)
+    )
+    assert_six_digits(*boxes.bins(rng, p, 20))
+    assert_six_digits(*boxes.tails(rng, p, 20 if p < 8 else 3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("p", [2, 3, 4])
+def test_nearly_collinear_sides_keep_six_digits(p):
+    rng = np.random.default_rng(p)
+    for kind, correlation in itertools.product((boxes.bins, boxes.tails), (0.94, 0.99, 0.999)):
+        assert_six_digits(*kind(rng, p, 20, correlation))
+
+
+@pytest.mark.slow
+def test_narrow_remote_and_absent_sides():
+    """With uncorrelated sides under a full matrix, which the rules cannot know."""
+    inf, rest = np.inf, [np.nan] * 2
+    low = np.array([[0, 1, -1, 2], [20, -inf, 9, -1], [-inf, 0, *rest], [50, 0, -inf, 1]])
+    high = np.array([[1e-7, 1 + 1e-5, 1, inf], [21, -25, inf, 1], [1, 9, *rest], [inf, 1, -60, 2]])
+    is_upper = low > -high
+    first, last = special.log_ndtr(np.where(is_upper, [-high, -low], [low, high]))
+    assert_six_digits(low, high, np.eye(4), np.nansum(last + np.log(-np.expm1(first - last)), 1))
 
 
 @pytest.mark.slow
@@ -175,6 +187,43 @@ def test_four_binned_columns_reach_the_maximum():
     start = np.r_[fit.mixture.loc[0], root[np.tril_indices(4)]]
     assert fit.log_likelihood == pytest.approx(height(start), abs=1e-6)
     assert -optimize.minimize(lambda v: -height(v), start, tol=0.01).fun - height(start) < 0.01
+
+
+@pytest.mark.slow
+def test_sixteen_binned_columns_reach_the_maximum():
+    """SciPy's optimiser takes the mean and the two variances that an exchangeable table has."""
+    rng, p, powers = np.random.default_rng(16), 16, [1]
+    rows = np.floor(rng.normal([[-1], [1]], 1, (2, p)))
+    # The affine maps of the field with 16 elements take any pair of columns to any other.
+    while len(powers) < p - 1:
+        powers.append(2 * powers[-1] ^ (0b10011 if powers[-1] >= 8 else 0))
+    maps = [np.r_[0, np.roll(powers, a)] ^ b for a in range(p - 1) for b in range(p)]
+    low = rows[:, maps].reshape(-1, p)
+    fit, factors = jm.fit(jm.Intervals(low, low + 1), 1), np.arange(-8, 8, 0.02)
+
+    def height(v):
+        law = stats.norm(v[0] + v[1] * factors, np.exp(v[2]))
+        given = chance(law, rows[..., None], rows[..., None] + 1).prod(1)
+        return len(maps) * np.log(given @ special.softmax(-(factors**2) / 2)).sum()
+
+    best = optimize.minimize(lambda v: -height(v), [0.5, 1, 0], method="Nelder-Mead")
+    assert fit.log_likelihood == pytest.approx(-best.fun, abs=0.01)
+    own = fit.mixture.log_prob(jm.Intervals(low, low + 1))
+    assert fit.log_likelihood / len(low) == pytest.approx(own.mean(), abs=1e-6)
+
+
+@pytest.mark.slow
+def test_a_local_maximum_has_its_exact_height():
+    low, high, cov, _ = boxes.tails(np.random.default_rng(0), 2, 40, 0.999)
+    x = np.random.default_rng(1).multivariate_normal([0, 0], cov, 200)
+    low, high = np.r_[x, low], np.r_[x, high]
+    start = jm.Mixture(jm.Gaussian(), [1.0], [[0.0, 0.0]], covariance=[cov])
+    with enable_x64(True):
+        found = jax.device_get(jm.core.maximise(start, jm.Intervals(low, high)))
+    law = stats.multivariate_normal(found.mixture.loc[0], found.mixture.scale_matrix[0])
+    tails = [law.cdf(b, lower_limit=a) for a, b in zip(low[200:], high[200:], strict=True)]
+    expected = law.logpdf(x).sum() + np.log(tails).sum()
+    assert found.log_likelihood == pytest.approx(expected, abs=1e-6 * len(low))
 
 
 @pytest.mark.parametrize("truncation", [None, (-1.0, None)], ids=["whole", "truncated"])

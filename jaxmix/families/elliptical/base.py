@@ -14,6 +14,7 @@ from jaxmix import linalg
 from jaxmix.bounds import Bounds
 from jaxmix.families.base import Family
 from jaxmix.families.elliptical import boxes, censoring, specification
+from jaxmix.families.elliptical.adaptive import TOLERANCE
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.elliptical.model import EllipticalModel
 from jaxmix.families.elliptical.parameterisation import affine, coefficients
@@ -84,7 +85,9 @@ class Elliptical(DensityGenerator, Family):
         self, named: Named, data: Data, missing: int = 0, intervals: int | None = None
     ) -> Float[Array, "k n"]:
         sides = _sides(data, intervals)
-        return censoring.log_densities(self, affine(named), data, missing, sides, refined=True)
+        return censoring.log_densities(
+            self, affine(named), data, missing, sides, tolerance=TOLERANCE
+        )
 
     def imputed(self, named: Named, data: Data, missing: int) -> Float[Array, "n k p"]:
         means = self.means(named, data)

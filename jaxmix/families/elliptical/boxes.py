@@ -11,7 +11,8 @@ from jax.scipy import special
 from jaxtyping import Array, Bool, Float
 
 from jaxmix import linalg
-from jaxmix.families.elliptical.cubature import EXACT_SIDES, fine_rule, rule
+from jaxmix.families.elliptical import adaptive
+from jaxmix.families.elliptical.cubature import rule
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.tables import DataError
 from jaxmix.tracing import any_in_batch
@@ -19,6 +20,8 @@ from jaxmix_kernels import Components, Points, conditioned, einsum, log_joint, s
 
 MOST_SIDES = 16
 """The most cells of a row that may be intervals."""
+_SMOOTH_PAIR = 0.95
+"""Up to this correlation, the rule for two sides gives seven digits."""
 
 _once = lax.optimization_barrier
 """Without it, XLA computes a cdf or a quantile anew in each of the many terms of a gradient."""
@@ -36,8 +39,8 @@ def check(family: DensityGenerator, p: int, sides: int) -> None:
 
 
 def is_rough(family: DensityGenerator, sides: int) -> bool:
-    """Whether the rule that steers a fit gives fewer than six digits."""
-    return sides > EXACT_SIDES and _is_correlated(family)
+    """Whether the rule that steers a fit may give fewer than six digits."""
+    return sides > 1 and _is_correlated(family)
 
 
 def _is_correlated(family: DensityGenerator) -> bool:
@@ -50,11 +53,11 @@ def log_probabilities(
     points: Points,
     ends: Float[Array, "2 p n"],
     sides: int,
-    refined: Any = None,
+    tolerance: Any = None,
 ) -> Float[Array, "k n"]:
     """The density of each row's exact cells, times the probability of its intervals given those.
     `components` has a `log_peak` for every count of cells that are missing or intervals.
-    `refined` marks the components and rows that get the fine rule, in float64.
+    In float64, a rough rule's values are refined to within each component's and row's `tolerance`.
     """
     (_, p, c), is_interval = components.coef.shape, ends[0] < ends[1]
     is_open, (response, design) = jnp.isinf(ends), split(points, p, c)
@@ -80,39 +83,28 @@ def log_probabilities(
     )
     box = einsum("spn,ekpn->sekn", axes, offsets - mean)
     is_open = ((picked[:, None] & is_open).any(2) | is_spare[:, None])[:, :, None]
-    if sides > EXACT_SIDES:
+    if sides > 2:
         box, is_open, matrix = _narrowest_first(box, is_open, matrix)
     nodes = rule(sides, box.dtype if _is_correlated(family) else None)
-    found = _log_box(family, box, is_open, root := linalg.cholesky(matrix), *nodes)
-    if refined is not None and is_rough(family, sides) and box.dtype == np.float64:
-        is_wanted = refined & (is_interval.sum(0) > 1) & jnp.isfinite(found)
-        found += _corrections(family, *lax.stop_gradient((found, box, is_open, root, is_wanted)))
+    found = _log_box(family, box, is_open, linalg.cholesky(matrix), *nodes)
+    if tolerance is not None and is_rough(family, sides) and box.dtype == np.float64:
+        is_wanted = (is_interval.sum(0) > 1) & jnp.isfinite(found)
+        if sides == 2:
+            is_wanted &= matrix[..., 0, 1] ** 2 > _SMOOTH_PAIR**2 * linalg.diagonal(matrix).prod(-1)
+        tolerance = jnp.where(is_wanted, tolerance, np.inf)
+        ends = jnp.where(is_open, np.array([-np.inf, np.inf])[:, None, None], box)
+        each = lax.stop_gradient((found, ends.transpose(2, 3, 0, 1), matrix, tolerance))
+        found += lax.map(_correction, [lax.collapse(own, 0, 2) for own in each]).reshape(
+            found.shape
+        )
     return log_density + found
 
 
-def _corrections(
-    family: DensityGenerator,
-    rough: Float[Array, "k n"],
-    box: Float[Array, "sides 2 k n"],
-    is_open: Bool[Array, "sides 2 k n"],
-    root: Float[Array, "k n sides sides"],
-    is_wanted: Bool[Array, "k n"],
-) -> Float[Array, "k n"]:
-    """What the fine rule adds. It takes one box at a time, and derivatives keep the rough one."""
-
-    def of_box(entry: tuple[Array, ...]) -> Array:
-        rough, box, is_open, root, is_wanted = entry
-        one = box[..., None, None], is_open[..., None, None], root[None, None]
-        fine = lax.cond(
-            any_in_batch(is_wanted),
-            lambda: _log_box(family, *one, *fine_rule(len(box)))[0, 0],
-            lambda: rough,
-        )
-        return jnp.where(is_wanted, fine - rough, 0)
-
-    box, is_open = (jnp.moveaxis(each, (2, 3), (0, 1)) for each in (box, is_open))
-    entries = [lax.collapse(each, 0, 2) for each in (rough, box, is_open, root, is_wanted)]
-    return lax.map(of_box, tuple(entries)).reshape(rough.shape)
+def _correction(entry: list[Array]) -> Float[Array, ""]:
+    """Of one box. No rough value is off by as much as 1."""
+    is_wanted = entry[-1] < 1
+    found = lax.cond(any_in_batch(is_wanted), adaptive.correction, lambda rough, *_: rough, *entry)
+    return jnp.where(is_wanted, found, 0)
 
 
 def _narrowest_first(
@@ -181,21 +173,33 @@ def _log_box(
     """Genz's separation of variables: each side's interval has a probability given the sides
     before it, which are integrated over the quantiles of their own intervals.
     """
-    dtype, precision = box.dtype, jnp.finfo(box.dtype)
-    total: Any = np.log(weights).astype(dtype)[:, None, None]
-    draws: list[Array] = []
-    for side in range(len(box)):
-        shift = sum(root[..., side, i] * draw for i, draw in enumerate(draws))
+    dtype, precision, last = box.dtype, jnp.finfo(box.dtype), len(box) - 1
+    columns = jnp.moveaxis(root, (-1, -2), (0, 1))[:, :, None]
+    pivots = jnp.moveaxis(linalg.diagonal(root), -1, 0)
+
+    def within(side: Any, shift: Any) -> tuple[Array, Array]:
         low, high = (
-            jnp.where(is_open[side, end], far, (box[side, end] - shift) / root[..., side, side])
+            jnp.where(is_open[side, end], far, (box[side, end] - shift) / pivots[side])
             for end, far in enumerate((-np.inf, np.inf))
         )
+        return low, high
+
+    def drawn(side: Any, shift: Any) -> tuple[Array, Array]:
+        """The side's log-probability, and how its draw shifts each side."""
+        low, high = within(side, shift)
         log_mass, log_below, is_mirrored = _between(family, low, high, jnp.zeros((), dtype))
-        total += log_mass
-        if side < len(levels):
-            level = levels[side, :, None, None].astype(dtype)
-            level = jnp.where(is_mirrored, 1 - level, level)
-            share = jnp.exp(log_below) + level * jnp.exp(log_mass)
-            draw = _quantile(jnp.clip(share, precision.tiny**0.5, 1 - precision.eps))
-            draws.append(jnp.clip(jnp.where(is_mirrored, -draw, draw), low, high))
+        level = jnp.asarray(levels, dtype)[side, :, None, None]
+        share = jnp.exp(log_below) + jnp.where(is_mirrored, 1 - level, level) * jnp.exp(log_mass)
+        draw = _quantile(jnp.clip(share, precision.tiny**0.5, 1 - precision.eps))
+        return log_mass, columns[side] * jnp.clip(jnp.where(is_mirrored, -draw, draw), low, high)
+
+    def added(state: tuple[Array, Array], side: Any) -> tuple[tuple[Array, Array], None]:
+        log_mass, shifts = drawn(side, state[1][side])
+        return (state[0] + log_mass, state[1] + shifts), None
+
+    total, shifts = drawn(0, 0) if last else (0, [0])
+    total += np.log(weights).astype(dtype)[:, None, None]
+    if last > 1:  # A loop, since the time to compile a gradient grows far faster than the sides.
+        total, shifts = lax.scan(added, (total, shifts), np.arange(1, last))[0]
+    total += _between(family, *within(last, shifts[last]), jnp.zeros((), dtype))[0]
     return jax.nn.logsumexp(total, axis=0)

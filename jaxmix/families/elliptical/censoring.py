@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from jaxmix import linalg
 from jaxmix.families import truncation
 from jaxmix.families.elliptical import boxes
+from jaxmix.families.elliptical.adaptive import TOLERANCE
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.elliptical.sheppard import Recorded
 from jaxmix.families.model import Form, Pass
@@ -24,8 +25,6 @@ from jaxmix_kernels import Sums, einsum, gate_sums, log_joint, log_prior, split
 
 _TILE = 32
 """A limit is a single row once equal rows are merged, so a CPU's tiles are short."""
-_LEAST_REFINED = 1e-6
-"""A responsibility below which the rough rule's error cannot show."""
 _LEAST_LOG_WINDOW = -15.0
 """A component further outside the window moves as if it were only this far."""
 
@@ -37,7 +36,7 @@ def log_densities(
     missing: int,
     sides: int,
     averaging: Array | None = None,
-    refined: Any = None,
+    tolerance: Any = None,
 ) -> Float[Array, "k n"]:
     """Of components with these coefficients, Cholesky factors and shapes, at rows with at most
     so many missing cells and intervals.
@@ -49,7 +48,7 @@ def log_densities(
     components = family.components(coef, root, log_pivots, shape, hidden, averaging=averaging)
     if not sides:
         return log_joint(family.profile, components, data.points)
-    return boxes.log_probabilities(family, components, data.points, data.ends, sides, refined)
+    return boxes.log_probabilities(family, components, data.points, data.ends, sides, tolerance)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,9 +98,10 @@ class CensoredPass:
             at = coef, linalg.cholesky((matrix + matrix.mT) / 2), shape
             own = log_densities(family, at, data, missing, sides, averaging)
             if self.visit.refines:
-                matters = jax.nn.softmax(log_weight + own, axis=0) > _LEAST_REFINED
-                refined = matters & (data.weight > 0)
-                own = log_densities(family, at, data, missing, sides, averaging, refined)
+                # The rows' errors add in squares, so this is the tolerance of their mean.
+                allowed = TOLERANCE * jnp.sqrt(self.recorded.data.weight.sum() / data.weight)
+                allowed /= jax.nn.softmax(log_weight + own, axis=0)
+                own = log_densities(family, at, data, missing, sides, averaging, allowed)
             own += self.recorded.log_discount[:, None]
             found = truncation.shares(log_weight, own, None, data.weight)
             return -found.log_likelihood if is_window else found.log_likelihood, (own, found)

@@ -3,20 +3,19 @@ open side makes the integrand singular at the cube's faces, so the nodes crowd t
 """
 
 import functools
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
+
+from jaxmix.tracing import namespace
 
 Rule = tuple[Float[np.ndarray, "sides-1 nodes"], Float[np.ndarray, " nodes"]]
 
-EXACT_SIDES = 3
-"""Up to so many, the product rule needs no refining, and is as good in any order of them."""
-_NODES_PER_SIDE = {np.dtype(np.float64): {2: 32, 3: 24}, np.dtype(np.float32): {2: 8, 3: 5}}
-_LATTICES = {4: (131, 2029), 5: (269, 4093), 6: (509, 16381), 7: (509, 65371)}
-"""By sides, the nodes that steer a fit, and those that give six digits. With many more sides,
-that would take a million. Each is a prime of which 2 is a primitive root.
-"""
-_FLOAT32_LATTICE = 29
+_NODES = {2: 32, 3: 64, 4: 128, 5: 256}
+_MOST_NODES = 512
+_FLOAT32_NODES, _FLOAT32_NODES_OF_A_PAIR = 32, 8
+_SMALLEST_EMBEDDED = 128
 _NODES_TO_CROWD = 4
 """For each dimension. With fewer, crowding wastes more nodes than it is worth."""
 
@@ -26,47 +25,60 @@ def rule(sides: int, dtype: np.dtype | None) -> Rule:
     """Nodes and their weights. Independent sides (no dtype) need only one."""
     if dtype is None or sides == 1:
         return np.full((sides - 1, 1), 0.5), np.ones(1)
-    if sides > EXACT_SIDES:
-        count = _nodes(sides)[0] if dtype == np.float64 else _FLOAT32_LATTICE
-        return _lattice_rule(sides - 1, count)
-    x, w = np.polynomial.legendre.leggauss(count := _NODES_PER_SIDE[dtype][sides])
-    grid = np.indices([count] * (sides - 1)).reshape(sides - 1, -1)
-    nodes, density = (0.5 + (15 * x - 10 * x**3 + 3 * x**5) / 16), w * (1 - x**2) ** 2
-    weights = density[grid].prod(0)
-    return nodes[grid], weights / weights.sum()
+    count = _NODES.get(sides, _MOST_NODES)
+    if sides > 2:
+        return _lattice_rule(sides - 1, count if dtype == np.float64 else _FLOAT32_NODES)
+    x, w = np.polynomial.legendre.leggauss(
+        count if dtype == np.float64 else _FLOAT32_NODES_OF_A_PAIR
+    )
+    weights = w * (1 - x**2) ** 2
+    return 0.5 + (15 * x - 10 * x**3 + 3 * x**5)[None] / 16, weights / weights.sum()
+
+
+def crowded(nodes: Any) -> tuple[Any, Any]:
+    """A lattice needs a periodic integrand. This is Sidi's transformation, and its density."""
+    xp, angle = namespace(nodes), 2 * np.pi * nodes
+    return (angle - xp.sin(angle)) / (2 * np.pi), 1 - xp.cos(angle)
+
+
+def folded(nodes: Any) -> tuple[Any, Any]:
+    """The same by the tent map, which suits an integrand that is smooth up to the faces."""
+    return 1 - abs(2 * nodes - 1), 1 + 0 * nodes
 
 
 @functools.cache
-def fine_rule(sides: int) -> Rule:
-    return _lattice_rule(sides - 1, _nodes(sides)[1])
-
-
-def _nodes(sides: int) -> tuple[int, int]:
-    return _LATTICES[min(sides, max(_LATTICES))]
+def generating_vector(dimensions: int, count: int) -> Int[np.ndarray, " dimensions"]:
+    """Its multiples modulo `count`, a power of 2, are a lattice, and so are those modulo each lower
+    power (Cools, Kuo and Nuyens, 2006). Each entry in turn keeps all their worst-case errors,
+    Σ Π (1 + kernel), nearest to the least. Over the powers of 5, those are circular correlations.
+    """
+    powers = np.ones(1, np.int64)
+    while len(powers) < count // 4:
+        powers = np.r_[powers, powers * pow(5, len(powers), count) % count]
+    nodes = np.arange(count)
+    kernel = 2 - 6 * nodes / count * (1 - nodes / count)
+    vector, product, uses = [1], kernel, np.int8(powers == 1)
+    for _ in range(1, dimensions):
+        errors, worst = np.array([(product * kernel)[:: count // 2].sum()]), np.zeros(1)
+        for size in 2 ** np.arange(2, count.bit_length()):
+            odd = powers[: size // 4] % size * (count // size)
+            spectrum = np.fft.rfft(kernel[odd]) * np.fft.rfft(product[odd]).conj()
+            errors = np.resize(errors, len(odd)) + 2 * np.fft.irfft(spectrum, len(odd))
+            if size >= min(count, _SMALLEST_EMBEDDED):
+                excess = (errors - size) / (errors - size).min()
+                worst = np.maximum(np.resize(worst, len(odd)), excess)
+        # A small lattice may favour an entry that it already has, which would tie two sides.
+        best = np.where(uses == uses.min(), worst.round(6), np.inf).argmin()
+        uses[best] += 1
+        vector.append(powers[best])
+        product = product * kernel[nodes * vector[-1] % count]
+    return np.array(vector)
 
 
 def _lattice_rule(dimensions: int, count: int) -> Rule:
-    """A lattice needs a periodic integrand: by Sidi's transformation, or else by folding. Its nodes
-    are shifted by a quarter step, which folding spaces evenly.
-    """
-    x = np.arange(count) / count
-    if count < _NODES_TO_CROWD**dimensions:
-        nodes = 1 - abs(2 * (_lattice(dimensions, 3 * (x * x - x) + 0.5) + 0.25) / count - 1)
-        return nodes, np.full(count, 1 / count)
-    angle = 2 * np.pi * (_lattice(dimensions, 1 - 30 * (x * x - x) ** 2) + 0.25) / count
-    weights = (1 - np.cos(angle)).prod(0)
-    return (angle - np.sin(angle)) / (2 * np.pi), weights / weights.sum()
-
-
-def _lattice(dimensions: int, kernel: Float[np.ndarray, " count"]) -> np.ndarray:
-    """The multiples of one vector, modulo the count. Each entry in turn minimises the worst-case
-    error Σ Π (1 + kernel), which over the powers of 2 is a circular correlation.
-    """
-    count = len(kernel)
-    powers = np.array([pow(2, i, count) for i in range(count - 1)])
-    spectrum, nodes = np.fft.rfft(kernel[powers]), [np.arange(count)]
-    for _ in range(1, dimensions):
-        so_far = np.fft.rfft((1 + kernel[nodes]).prod(0)[powers])
-        errors = np.fft.irfft(spectrum * so_far.conj())
-        nodes.append(nodes[0] * powers[errors[: count // 2].argmin()] % count)
-    return np.array(nodes)
+    """It is shifted off the cube's corners, and by a quarter step, which folding spaces evenly."""
+    shifts = np.random.default_rng(0).integers(count, size=(dimensions, 1))
+    steps = (np.outer(generating_vector(dimensions, count), np.arange(count)) + shifts) % count
+    periodic = folded if count < _NODES_TO_CROWD**dimensions else crowded
+    nodes, density = periodic((steps + 0.25) / count)
+    return nodes, density.prod(0) / density.prod(0).sum()
