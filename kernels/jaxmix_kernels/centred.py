@@ -82,9 +82,11 @@ def _measure(
     spread, incomplete = None, {}
     if most_missing := components.log_peak.shape[1] - 1:
         is_missing = jnp.isnan(response)
+        # Under `shard_map`, this types the loop's state to vary wherever the matrices do.
+        zero = jnp.zeros_like(components.whitener[..., :1])
         residual, spread, log_volume = _fill_missing(
             components.whitener,
-            jnp.where(is_missing, 0, residual),
+            jnp.where(is_missing, zero, residual),
             is_missing,
             most_missing,
             needed,

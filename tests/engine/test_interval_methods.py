@@ -5,9 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from jax.sharding import Mesh, PartitionSpec
 from scipy import stats
 
 import jaxmix as jm
+from jaxmix.compat import enable_x64
 from jaxmix.observations import Columns
 
 INF, NAN = np.inf, np.nan
@@ -62,6 +64,25 @@ def test_traced_ends_have_derivatives():
     slope = jax.jit(jax.grad(lambda high: mixture.log_prob(jm.Intervals(-INF, high)).sum()))
     expected = stats.norm.pdf([-1, 2]) / stats.norm.cdf([-1, 2])
     np.testing.assert_allclose(slope(jnp.array([-1.0, 2.0])), expected, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_refined_box_can_be_batched_sharded_and_differentiated():
+    """An orthant of three sides has the chance 1/8 + 3 asin(ρ) / 4π."""
+
+    def log_chance(correlation):
+        matrix = correlation + (1 - correlation) * jnp.eye(3)
+        mixture = jm.Mixture(jm.Gaussian(), [1], [[0, 0, 0]], covariance=[matrix])
+        return mixture.log_prob(jm.Intervals(jnp.zeros((1, 3)), INF))[0]
+
+    mesh, split = Mesh(np.array(jax.devices()[:1]), ("sets",)), PartitionSpec("sets")
+    each, rho = jax.vmap(jax.value_and_grad(log_chance)), np.array([-0.3, 0.5, 0.9])
+    with enable_x64(True):
+        run = jax.jit(jax.shard_map(each, mesh=mesh, in_specs=split, out_specs=split))
+        found, slope = jax.device_get(run(rho))
+    chance = 1 / 8 + 3 * np.arcsin(rho) / (4 * np.pi)
+    np.testing.assert_allclose(found, np.log(chance), 0, 1e-6)
+    np.testing.assert_allclose(slope, 3 / (4 * np.pi * np.sqrt(1 - rho**2) * chance), rtol=1e-2)
 
 
 @pytest.mark.slow

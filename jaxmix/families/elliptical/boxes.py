@@ -15,13 +15,15 @@ from jaxmix.families.elliptical import adaptive
 from jaxmix.families.elliptical.cubature import rule
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.tables import DataError
-from jaxmix.tracing import any_in_batch
+from jaxmix.tracing import map_first
 from jaxmix_kernels import Components, Points, conditioned, einsum, log_joint, split
 
 MOST_SIDES = 16
 """The most cells of a row that may be intervals."""
 _SMOOTH_PAIR = 0.95
 """Up to this correlation, the rule for two sides gives seven digits."""
+_WORST_ERROR = 1.0
+"""Of any rough rule, with room to spare."""
 
 _once = lax.optimization_barrier
 """Without it, XLA computes a cdf or a quantile anew in each of the many terms of a gradient."""
@@ -88,23 +90,24 @@ def log_probabilities(
     nodes = rule(sides, box.dtype if _is_correlated(family) else None)
     found = _log_box(family, box, is_open, linalg.cholesky(matrix), *nodes)
     if tolerance is not None and is_rough(family, sides) and box.dtype == np.float64:
-        is_wanted = (is_interval.sum(0) > 1) & jnp.isfinite(found)
+        is_wanted = (is_interval.sum(0) > 1) & jnp.isfinite(found) & (tolerance < _WORST_ERROR)
         if sides == 2:
             is_wanted &= matrix[..., 0, 1] ** 2 > _SMOOTH_PAIR**2 * linalg.diagonal(matrix).prod(-1)
-        tolerance = jnp.where(is_wanted, tolerance, np.inf)
         ends = jnp.where(is_open, np.array([-np.inf, np.inf])[:, None, None], box)
-        each = lax.stop_gradient((found, ends.transpose(2, 3, 0, 1), matrix, tolerance))
-        found += lax.map(_correction, [lax.collapse(own, 0, 2) for own in each]).reshape(
-            found.shape
-        )
+        each = found, ends.transpose(2, 3, 0, 1), matrix, jnp.broadcast_to(tolerance, found.shape)
+        found += _corrections(is_wanted, *lax.stop_gradient(each))
     return log_density + found
 
 
-def _correction(entry: list[Array]) -> Float[Array, ""]:
-    """Of one box. No rough value is off by as much as 1."""
-    is_wanted = entry[-1] < 1
-    found = lax.cond(any_in_batch(is_wanted), adaptive.correction, lambda rough, *_: rough, *entry)
-    return jnp.where(is_wanted, found, 0)
+def _corrections(is_wanted: Bool[Array, "k n"], *each: Array) -> Float[Array, "k n"]:
+    """One box at a time, and only those that are wanted. Derivatives keep the rough rule."""
+
+    def of_box(index: Array) -> Array:
+        return adaptive.correction(*(lax.collapse(own, 0, 2)[index] for own in each))
+
+    order = jnp.argsort(~is_wanted.ravel())
+    found = map_first(is_wanted.sum(dtype=jnp.int32), of_box, order)
+    return found.at[order].set(found).reshape(is_wanted.shape)
 
 
 def _narrowest_first(
@@ -197,7 +200,7 @@ def _log_box(
         log_mass, shifts = drawn(side, state[1][side])
         return (state[0] + log_mass, state[1] + shifts), None
 
-    total, shifts = drawn(0, 0) if last else (0, [0])
+    total, shifts = drawn(0, 0) if last else jnp.zeros((2, 1), dtype)
     total += np.log(weights).astype(dtype)[:, None, None]
     if last > 1:  # A loop, since the time to compile a gradient grows far faster than the sides.
         total, shifts = lax.scan(added, (total, shifts), np.arange(1, last))[0]

@@ -23,7 +23,7 @@ from jaxmix.linalg import Matrices
 from jaxmix.observations import Data
 from jaxmix_kernels import Sums, einsum, gate_sums, log_joint, log_prior, split
 
-_TILE = 32
+_TILE, _TILE_OF_BOXES = 32, 4
 """A limit is a single row once equal rows are merged, so a CPU's tiles are short."""
 _LEAST_LOG_WINDOW = -15.0
 """A component further outside the window moves as if it were only this far."""
@@ -57,6 +57,7 @@ class CensoredPass:
     form: Form
     recorded: Recorded
     visit: Pass
+    n: Float[Array, ""]
 
     def with_intervals(self, of_exact: Sums, data: Data) -> Sums:
         """The sums of the exact rows, and of the others. Those come first, the ones with the most
@@ -68,7 +69,7 @@ class CensoredPass:
             kinds = {most: sides > 1, 1: sides == 1}
         for count, is_kind in kinds.items():
             sums_of = functools.partial(self._sums, self.form.missing, count, False)
-            of_exact = _added(of_exact, data.leading(is_kind), sums_of, self._tile)
+            of_exact = _added(of_exact, data.leading(is_kind), sums_of, self._tile(count))
         return of_exact
 
     def with_hidden(self, observed: Sums, data: Data) -> Sums:
@@ -81,12 +82,11 @@ class CensoredPass:
             observed = observed._replace(gate_score=score[:, None])
         observed = observed._replace(gate_information=jnp.zeros((), now.shape.dtype))
         sums_of = functools.partial(self._sums, self.form.widths[0] - sides, sides, True)
-        return _added(observed, truncation.window(data), sums_of, self._tile)
+        return _added(observed, truncation.window(data), sums_of, self._tile(sides))
 
-    @property
-    def _tile(self) -> int | None:
-        tile = self.visit.tile
-        return math.gcd(tile, _TILE) if tile and self.visit.in_turn else tile
+    def _tile(self, sides: int) -> int | None:
+        tile, most = self.visit.tile, _TILE if sides == 1 else _TILE_OF_BOXES
+        return math.gcd(tile, most) if tile and self.visit.in_turn else tile
 
     def _sums(self, missing: int, sides: int, is_window: bool, data: Data) -> Sums:
         family, now, p = self.family, self.recorded.components, self.form.widths[0]
@@ -99,7 +99,7 @@ class CensoredPass:
             own = log_densities(family, at, data, missing, sides, averaging)
             if self.visit.refines:
                 # The rows' errors add in squares, so this is the tolerance of their mean.
-                allowed = TOLERANCE * jnp.sqrt(self.recorded.data.weight.sum() / data.weight)
+                allowed = TOLERANCE * jnp.sqrt(self.n / data.weight)
                 allowed /= jax.nn.softmax(log_weight + own, axis=0)
                 own = log_densities(family, at, data, missing, sides, averaging, allowed)
             own += self.recorded.log_discount[:, None]

@@ -262,7 +262,7 @@ class EllipticalModel(Model):
         components = self.components(free, visit.smoothing, averaging)._replace(**mixing._asdict())
         components = components._replace(log_sides=under.context.log_sides)
         recorded = self._recorded(components, free, data)
-        censored = CensoredPass(self.family, self.form, recorded, visit)
+        censored = CensoredPass(self.family, self.form, recorded, visit, data.weight.sum())
         exact = data = recorded.data
         if self.form.intervals:
             exact = data.replace(weight=data.weight * ~data.is_interval.any(0))
