@@ -70,7 +70,7 @@ def cell(kind: Callable[..., Boxes], p: int) -> str:
         function(low[:2], high[:2])
         start = time.perf_counter()
         error = abs(function(low, high) - exact).max()
-        found.append(f"{error:.0e} in {(time.perf_counter() - start) / n * 1e3:.2g} ms")
+        found.append(f"{error:.0e} in {(time.perf_counter() - start) / n * 1e3:.3f} ms")
     return "{} ({})".format(*found)
 
 

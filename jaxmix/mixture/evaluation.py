@@ -116,6 +116,7 @@ def rowwise(function: Callable[..., Any], mixture: MixtureTree, data: Data, **st
     if is_traced(mixture) or namespace(data) is jnp:
         return compiled(*as_jax(mixture, data))
     n, size, cells = len(data), _SMALLEST_BLOCK, (mixture.k + len(mixture.atoms)) * data.widths[0]
+    cells *= max(static.get("intervals", 0), 1) ** 2  # A box holds each side at many nodes.
     while size < n and 4 * size * cells <= _BLOCK_CELLS:
         size *= 8
 
