@@ -57,7 +57,7 @@ def _given_factors(low: np.ndarray, high: np.ndarray, loadings: np.ndarray, step
 
 def cell(kind: Callable[..., Boxes], p: int) -> str:
     """Our largest error and time for a box, and then SciPy's."""
-    n = 384 if p < 6 or kind is bins else 384 // p
+    n = 384 if p < 6 or kind is bins else 256 // p
     low, high, matrix, exact = kind(np.random.default_rng(p), p, n)
     mixture = jm.Mixture(jm.Gaussian(), [1.0], [np.zeros(p)], covariance=[matrix])
     law, found = stats.multivariate_normal(cov=matrix, seed=0), []

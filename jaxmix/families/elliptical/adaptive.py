@@ -11,12 +11,11 @@ from jaxmix.families.elliptical.proposal import Matrix, Proposal, cdf, proposal
 from jaxmix.tracing import varying_like
 
 TOLERANCE = 1e-6
-_MOST_NODES = 2**20
+_MOST_NODES = 2**21
 _BLOCK, _SHIFTS = 256, 4
 _WIDE = 3.0
 """In its own scales, an interval that reaches far enough into a tail to need crowded nodes."""
-_MOST_CROWDED, _FEW_SIDES = 7, 5
-"""Each crowded side multiplies the nodes that are needed. With few sides, all can afford it."""
+_FEW, _MOST_CROWDED = 4, 7
 
 
 def correction(
@@ -26,8 +25,7 @@ def correction(
     scales out, where the cdf underflows, the rough value stands.
     """
     sides, count = proposal(ends, matrix), jnp.isfinite(ends).any(1).sum()
-    is_wide = (sides.ends[:, 1] - sides.ends[:, 0] > _WIDE) | (count <= _FEW_SIDES)
-    is_crowded = is_wide & (jnp.cumsum(is_wide) <= _MOST_CROWDED)
+    is_crowded = _is_crowded(sides, count)
 
     def is_open(state: tuple[Array, Array]) -> Array:
         blocks, (integrals, weights) = state
@@ -50,6 +48,15 @@ def correction(
     return jnp.where(jnp.isfinite(found), found, 0)
 
 
+def _is_crowded(sides: Proposal, count: Array) -> Bool[Array, " sides"]:
+    """Each crowded side multiplies the nodes that are needed. That pays for a few sides, and for
+    several if it leaves no wide one out. The last side has no nodes.
+    """
+    is_wide = (sides.ends[:, 1] - sides.ends[:, 0] > _WIDE) | (count - 1 <= _FEW)
+    is_wide &= np.arange(len(is_wide)) < count - 1
+    return is_wide & ((is_wide.sum() <= _MOST_CROWDED) | (jnp.cumsum(is_wide) <= _FEW))
+
+
 def _sums(
     sides: Proposal,
     count: Array,
@@ -66,7 +73,7 @@ def _sums(
         earlier, total, weight = state
         node = (along * vector[i] + offsets[i]).ravel()
         level, density = lax.cond(
-            is_crowded[i] & (i < count - 1),
+            is_crowded[i],
             cubature.crowded,
             cubature.folded,
             node - jnp.floor(node),
