@@ -11,7 +11,8 @@ from jaxmix.families.elliptical.proposal import Matrix, Proposal, cdf, proposal
 from jaxmix.tracing import varying_like
 
 TOLERANCE = 1e-6
-_MOST_NODES = 2**21
+_TUNED_NODES, _MOST_NODES = 2**20, 2**21
+"""A lattice that is tuned to yet more sizes is worse at the small ones, where most boxes stop."""
 _BLOCK, _SHIFTS = 256, 4
 _WIDE = 3.0
 """In its own scales, an interval that reaches far enough into a tail to need crowded nodes."""
@@ -66,7 +67,7 @@ def _sums(
 ) -> Float[Array, "2 shifts"]:
     """Of the weighted integrand and of the weights, at these multiples of the lattice's vector."""
     size, precision = len(is_crowded), jnp.finfo(along.dtype)
-    vector = jnp.asarray(np.r_[cubature.generating_vector(size - 1, _MOST_NODES), 0])
+    vector = jnp.asarray(np.r_[cubature.generating_vector(size - 1, _TUNED_NODES), 0])
     offsets = jnp.asarray(np.random.default_rng(0).random((size, _SHIFTS, 1)))
 
     def drawn(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

@@ -13,6 +13,7 @@ from jaxmix.tracing import namespace
 Rule = tuple[Float[np.ndarray, "sides-1 nodes"], Float[np.ndarray, " nodes"]]
 
 _NODES = {2: 32, 3: 64, 4: 128, 5: 256}
+"""By sides, for the rule that steers a fit."""
 _MOST_NODES = 512
 _FLOAT32_NODES, _FLOAT32_NODES_OF_A_PAIR = 32, 8
 _SMALLEST_EMBEDDED = 128
@@ -49,8 +50,8 @@ def folded(nodes: Any) -> tuple[Any, Any]:
 @functools.cache
 def generating_vector(dimensions: int, count: int) -> Int[np.ndarray, " dimensions"]:
     """Its multiples modulo `count`, a power of 2, are a lattice, and so are those modulo each lower
-    power (Cools, Kuo and Nuyens, 2006). Each entry in turn keeps all their worst-case errors,
-    Σ Π (1 + kernel), nearest to the least. Over the powers of 5, those are circular correlations.
+    power. Each entry in turn keeps all their worst-case errors, Σ Π kernel less the size, nearest
+    to the least. Over the powers of 5, those are circular correlations.
     """
     powers = np.ones(1, np.int64)
     while len(powers) < count // 4:

@@ -1,8 +1,8 @@
 """How to draw the sides of one Gaussian box in turn, each with a look ahead at those to come.
 
-Expectation propagation replaces each interval by a Gaussian site (Cunningham, Hennig and
-Lacoste-Julien, 2011). A side is drawn given the earlier draws and the later sites. Any sites give
-the same integral, but good ones make its integrand nearly constant.
+Expectation propagation replaces each interval by a Gaussian site. A side is drawn given the earlier
+draws and the later sites. Any sites give the same integral, but good ones make its integrand nearly
+constant.
 """
 
 import math
