@@ -189,15 +189,20 @@ def test_four_binned_columns_reach_the_maximum():
     assert -optimize.minimize(lambda v: -height(v), start, tol=0.01).fun - height(start) < 0.01
 
 
+def affine_maps(p, modulus):
+    """Those of the field with p elements, which take any pair of columns to any other. With each
+    row in all these orders, the maximum has one mean and two variances, which SciPy can find.
+    """
+    powers = [1]
+    while len(powers) < p - 1:
+        powers.append(2 * powers[-1] ^ (modulus if 2 * powers[-1] >= p else 0))
+    return [np.r_[0, np.roll(powers, a)] ^ b for a in range(p - 1) for b in range(p)]
+
+
 @pytest.mark.slow
 def test_sixteen_binned_columns_reach_the_maximum():
-    """SciPy's optimiser takes the mean and the two variances that an exchangeable table has."""
-    rng, p, powers = np.random.default_rng(16), 16, [1]
+    rng, p, maps = np.random.default_rng(16), 16, affine_maps(16, 0b10011)
     rows = np.floor(rng.normal([[-1], [1]], 1, (2, p)))
-    # The affine maps of the field with 16 elements take any pair of columns to any other.
-    while len(powers) < p - 1:
-        powers.append(2 * powers[-1] ^ (0b10011 if powers[-1] >= 8 else 0))
-    maps = [np.r_[0, np.roll(powers, a)] ^ b for a in range(p - 1) for b in range(p)]
     low = rows[:, maps].reshape(-1, p)
     fit, factors = jm.fit(jm.Intervals(low, low + 1), 1), np.arange(-8, 8, 0.02)
 
@@ -210,6 +215,22 @@ def test_sixteen_binned_columns_reach_the_maximum():
     assert fit.log_likelihood == pytest.approx(-best.fun, abs=0.01)
     own = fit.mixture.log_prob(jm.Intervals(low, low + 1))
     assert fit.log_likelihood / len(low) == pytest.approx(own.mean(), abs=1e-6)
+
+
+@pytest.mark.slow
+def test_eight_truncated_columns_reach_the_maximum():
+    rng, p, factors = np.random.default_rng(8), 8, np.arange(-8, 8, 0.02)
+    x = rng.normal(rng.normal(size=(1000, 1)), 1, (1000, p))
+    x = x[(x > -1).all(1)][:, affine_maps(p, 0b1011)].reshape(-1, p)
+    fit = jm.fit(x, 1, truncation=(-1, None))
+
+    def height(v):
+        law = stats.multivariate_normal(np.full(p, v[0]), v[1] ** 2 + np.exp(2 * v[2]) * np.eye(p))
+        inside = stats.norm(v[0] + v[1] * factors, np.exp(v[2])).sf(-1) ** p
+        return law.logpdf(x).sum() - len(x) * np.log(inside @ special.softmax(-(factors**2) / 2))
+
+    best = optimize.minimize(lambda v: -height(v), [0.5, 1, 0], method="Nelder-Mead")
+    assert fit.log_likelihood == pytest.approx(-best.fun, abs=0.01)
 
 
 @pytest.mark.slow

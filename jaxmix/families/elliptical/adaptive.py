@@ -7,15 +7,13 @@ from jax.scipy import special
 from jaxtyping import Array, Bool, Float
 
 from jaxmix.families.elliptical import cubature
-from jaxmix.families.elliptical.proposal import Matrix, Proposal, cdf, proposal
+from jaxmix.families.elliptical.proposal import WIDE, Matrix, Proposal, cdf, proposal
 from jaxmix.tracing import varying_like
 
 TOLERANCE = 1e-6
 _TUNED_NODES, _MOST_NODES = 2**20, 2**21
 """A lattice that is tuned to yet more sizes is worse at the small ones, where most boxes stop."""
 _BLOCK, _SHIFTS = 256, 4
-_WIDE = 3.0
-"""In its own scales, an interval that reaches far enough into a tail to need crowded nodes."""
 _FEW, _MOST_CROWDED = 4, 7
 
 
@@ -53,7 +51,7 @@ def _is_crowded(sides: Proposal, count: Array) -> Bool[Array, " sides"]:
     """Each crowded side multiplies the nodes that are needed. That pays for a few sides, and for
     several if it leaves no wide one out. The last side has no nodes.
     """
-    is_wide = (sides.ends[:, 1] - sides.ends[:, 0] > _WIDE) | (count - 1 <= _FEW)
+    is_wide = (sides.ends[:, 1] - sides.ends[:, 0] > WIDE) | (count - 1 <= _FEW)
     is_wide &= np.arange(len(is_wide)) < count - 1
     return is_wide & ((is_wide.sum() <= _MOST_CROWDED) | (jnp.cumsum(is_wide) <= _FEW))
 

@@ -1,6 +1,8 @@
 """The probability of an interval, and under a Gaussian that of a box, as logarithms."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy import special
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxmix import linalg
 from jaxmix.families.elliptical import adaptive
-from jaxmix.families.elliptical.cubature import rule
+from jaxmix.families.elliptical.cubature import BLOCK, rule
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.tables import DataError
 from jaxmix.tracing import map_first
@@ -56,10 +58,12 @@ def log_probabilities(
     ends: Float[Array, "2 p n"],
     sides: int,
     tolerance: Any = None,
+    rows: int = 1,
 ) -> Float[Array, "k n"]:
     """The density of each row's exact cells, times the probability of its intervals given those.
     `components` has a `log_peak` for every count of cells that are missing or intervals.
     In float64, a rough rule's values are refined to within each component's and row's `tolerance`.
+    Each row stands for about so many `rows`.
     """
     (_, p, c), is_interval = components.coef.shape, ends[0] < ends[1]
     is_open, (response, design) = jnp.isinf(ends), split(points, p, c)
@@ -87,8 +91,9 @@ def log_probabilities(
     is_open = ((picked[:, None] & is_open).any(2) | is_spare[:, None])[:, :, None]
     if sides > 2:
         box, is_open, matrix = _narrowest_first(box, is_open, matrix)
-    nodes = rule(sides, box.dtype if _is_correlated(family) else None)
-    found = _log_box(family, box, is_open, linalg.cholesky(matrix), *nodes)
+    nodes = rule(sides, box.dtype if _is_correlated(family) else None, rows)
+    of_nodes = functools.partial(_log_box, family, box, is_open, linalg.cholesky(matrix))
+    found = _in_blocks(of_nodes, *nodes)
     if tolerance is not None and is_rough(family, sides) and box.dtype == np.float64:
         is_wanted = (is_interval.sum(0) > 1) & jnp.isfinite(found) & (tolerance < _WORST_ERROR)
         if sides == 2:
@@ -97,6 +102,14 @@ def log_probabilities(
         each = found, ends.transpose(2, 3, 0, 1), matrix, jnp.broadcast_to(tolerance, found.shape)
         found += _corrections(is_wanted, *lax.stop_gradient(each))
     return log_density + found
+
+
+def _in_blocks(of_nodes: Callable[..., Array], levels: np.ndarray, weights: np.ndarray) -> Array:
+    """A gradient recomputes each block of a long rule."""
+    if (count := len(weights) // BLOCK) <= 1:
+        return of_nodes(levels, np.log(weights))
+    blocks = np.stack(np.split(levels, count, axis=1)), np.log(weights).reshape(count, -1)
+    return jax.nn.logsumexp(lax.map(jax.checkpoint(lambda block: of_nodes(*block)), blocks), 0)
 
 
 def _corrections(is_wanted: Bool[Array, "k n"], *each: Array) -> Float[Array, "k n"]:
@@ -170,8 +183,8 @@ def _log_box(
     box: Float[Array, "sides 2 k n"],
     is_open: Bool[Array, "sides 2 #k n"],
     root: Float[Array, "k n sides sides"],
-    levels: Float[np.ndarray, "sides-1 nodes"],
-    weights: Float[np.ndarray, " nodes"],
+    levels: Float[ArrayLike, "sides-1 nodes"],
+    log_weights: Float[ArrayLike, " nodes"],
 ) -> Float[Array, "k n"]:
     """Genz's separation of variables: each side's interval has a probability given the sides
     before it, which are integrated over the quantiles of their own intervals.
@@ -201,7 +214,7 @@ def _log_box(
         return (state[0] + log_mass, state[1] + shifts), None
 
     total, shifts = drawn(0, 0) if last else jnp.zeros((2, 1), dtype)
-    total += np.log(weights).astype(dtype)[:, None, None]
+    total += jnp.asarray(log_weights, dtype)[:, None, None]
     if last > 1:  # A loop, since the time to compile a gradient grows far faster than the sides.
         total, shifts = lax.scan(added, (total, shifts), np.arange(1, last))[0]
     total += _between(family, *within(last, shifts[last]), jnp.zeros((), dtype))[0]

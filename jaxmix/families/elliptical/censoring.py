@@ -37,6 +37,7 @@ def log_densities(
     sides: int,
     averaging: Array | None = None,
     tolerance: Any = None,
+    rows: int = 1,
 ) -> Float[Array, "k n"]:
     """Of components with these coefficients, Cholesky factors and shapes, at rows with at most
     so many missing cells and intervals.
@@ -48,7 +49,9 @@ def log_densities(
     components = family.components(coef, root, log_pivots, shape, hidden, averaging=averaging)
     if not sides:
         return log_joint(family.profile, components, data.points)
-    return boxes.log_probabilities(family, components, data.points, data.ends, sides, tolerance)
+    return boxes.log_probabilities(
+        family, components, data.points, data.ends, sides, tolerance, rows
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,10 +96,12 @@ class CensoredPass:
         log_weight, root = log_prior(now, data.points), self.recorded.root
         matrix = linalg.matmul(root, root.mT)
         averaging = None if data.jitter is None else self.visit.averaging
+        is_shared = is_window and not data.given and not self.visit.refines
+        rows = len(self.recorded.data) if is_shared else 1
 
         def log_likelihood(coef: Array, matrix: Matrices, shape: Array) -> tuple[Array, tuple]:
             at = coef, linalg.cholesky((matrix + matrix.mT) / 2), shape
-            own = log_densities(family, at, data, missing, sides, averaging)
+            own = log_densities(family, at, data, missing, sides, averaging, rows=rows)
             if self.visit.refines:
                 # The rows' errors add in squares, so this is the tolerance of their mean.
                 allowed = TOLERANCE * jnp.sqrt(self.n / data.weight)

@@ -14,20 +14,25 @@ Rule = tuple[Float[np.ndarray, "sides-1 nodes"], Float[np.ndarray, " nodes"]]
 
 _NODES = {2: 32, 3: 64, 4: 128, 5: 256}
 """By sides, for the rule that steers a fit."""
-_MOST_NODES = 512
+BLOCK = 512
+"""The nodes of more sides, and the most that are held at once."""
 _FLOAT32_NODES, _FLOAT32_NODES_OF_A_PAIR = 32, 8
+_SIDES_THAT_COUNT = 10
 _SMALLEST_EMBEDDED = 128
 _NODES_TO_CROWD = 4
 """For each dimension. With fewer, crowding wastes more nodes than it is worth."""
 
 
 @functools.cache
-def rule(sides: int, dtype: np.dtype | None) -> Rule:
-    """Nodes and their weights. Independent sides (no dtype) need only one."""
+def rule(sides: int, dtype: np.dtype | None, rows: int = 1) -> Rule:
+    """Nodes and their weights. Independent sides (no dtype) need only one. Where a box is shared
+    by many `rows`, its error costs the maximum about rows · 4^sides / nodes².
+    """
     if dtype is None or sides == 1:
         return np.full((sides - 1, 1), 0.5), np.ones(1)
-    count = _NODES.get(sides, _MOST_NODES)
+    count = _NODES.get(sides, BLOCK)
     if sides > 2:
+        count = max(count, 2 ** (min(sides, _SIDES_THAT_COUNT) + rows.bit_length() // 2 - 2))
         return _lattice_rule(sides - 1, count if dtype == np.float64 else _FLOAT32_NODES)
     x, w = np.polynomial.legendre.leggauss(
         count if dtype == np.float64 else _FLOAT32_NODES_OF_A_PAIR

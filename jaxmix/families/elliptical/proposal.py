@@ -19,6 +19,10 @@ from jaxmix.tracing import varying_like
 Vector = Float[Array, " sides"]
 Matrix = Float[Array, "sides sides"]
 
+WIDE = 3.0
+"""In its own scales, an interval that reaches into a tail."""
+_MOST_PRECISION = 2.0
+"""Of such a side. The sites understate its tail, and with more, the weights have no variance."""
 _SWEEPS = 3
 _LEAST_VARIANCE = 1e-4
 """Of an interval, as a share of its cavity's. Below it, the moments cancel."""
@@ -62,6 +66,8 @@ def proposal(ends: Float[Array, "sides 2"], matrix: Matrix) -> Proposal:
     rows, pulls = _looking_ahead(root, sites.precision[order], (sites.pull * sign)[order])
     precision, pivots = linalg.diagonal(rows), linalg.diagonal(root)[:, None]
     intercept, slopes = pulls / precision, -jnp.tril(rows, -1) / precision[:, None]
+    is_wide = ends[:, 1] - ends[:, 0] > WIDE * pivots[:, 0]
+    precision = jnp.where(is_wide, jnp.minimum(precision, _MOST_PRECISION), precision)
     root_precision = jnp.sqrt(precision)[:, None]
     return Proposal(
         (ends / pivots - intercept[:, None]) * root_precision,
