@@ -11,7 +11,7 @@ from jaxmix.families.elliptical.proposal import WIDE, Matrix, Proposal, cdf, pro
 from jaxmix.tracing import varying_like
 
 TOLERANCE = 1e-6
-_TUNED_NODES, _MOST_NODES = 2**20, 2**21
+_TUNED_NODES, _MOST_NODES = 2**20, 2**22
 """A lattice that is tuned to yet more sizes is worse at the small ones, where most boxes stop."""
 _BLOCK, _SHIFTS = 256, 4
 _FEW, _MOST_CROWDED = 4, 7
@@ -71,12 +71,8 @@ def _sums(
     def drawn(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         earlier, total, weight = state
         node = (along * vector[i] + offsets[i]).ravel()
-        level, density = lax.cond(
-            is_crowded[i],
-            cubature.crowded,
-            cubature.folded,
-            node - jnp.floor(node),
-        )
+        node -= jnp.floor(node)
+        level, density = lax.cond(is_crowded[i], cubature.crowded, cubature.folded, node)
         shift, mean = jnp.stack([sides.shifts[i], sides.slopes[i]]) @ earlier
         ends = sides.ends[i, :, None] - shift
         below, through = lax.optimization_barrier(cdf(ends))
