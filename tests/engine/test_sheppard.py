@@ -52,7 +52,8 @@ def test_the_likelihood_is_the_definitions_in_any_order_of_the_columns(rng):
 def test_the_biopsies_classes_show_with_their_own_scales():
     table = pd.read_csv(Path(__file__).parents[1] / "families/data/biopsy.csv")
     is_malignant, x = table.pop("class") == "malignant", table.to_numpy(float)
-    fit = jm.fit(x, 2, family=jm.Gaussian("VVI"))
+    fit, reverse = (jm.fit(own, 2, family=jm.Gaussian("VVI")) for own in (x, x[:, ::-1]))
+    assert reverse.log_likelihood == pytest.approx(fit.log_likelihood, abs=0.01)
     labels = fit.mixture.predict(x)
     assert np.mean(labels == is_malignant) > 0.9
     for label, matrix in enumerate(fit.mixture.covariance):
