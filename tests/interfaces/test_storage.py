@@ -58,7 +58,7 @@ def test_every_field_of_a_fit_comes_back(again, odd_data):
 
 def test_a_selection_can_be_read_and_chosen_again(again, both, faithful):
     loaded = again(both)
-    assert repr(loaded) == repr(both)
+    assert repr(loaded) == repr(both.finished())
     assert loaded.choose(jm.ICL()).scores.tolist() == both.choose(jm.ICL()).scores.tolist()
     swapped = faithful[["waiting", "eruptions"]]
     assert (loaded.best.mixture.predict(swapped) == both.best.mixture.predict(faithful)).all()
