@@ -170,19 +170,18 @@ class Placement:
         place = shelf.place_of(key) if is_kept else None
         if place and (kept := shelf.load(place, device)):
             return [_Compiled(_finished(stage), x64, None) for stage, x64 in kept]
-        # What JAX has loaded from its own cache cannot be stored again, so it must not find these.
-        stages = self._compile(f"stage_{uuid.uuid4().hex}" if place else "stage", search, *arrays)
-        if place:  # A folder that cannot be written costs only the next run's time.
-            _cpu_compiler.submit(
-                lambda: shelf.store(place, [(s.executable.result(), s.x64) for s in stages])
-            )
+        stages, entries = self._compile(search, *arrays, is_kept=bool(place))
+        if place:  # A search that cannot be stored costs only the next run's time.
+            _cpu_compiler.submit(lambda: shelf.store(place, [each.result() for each in entries]))
         return stages
 
     def _compile(
-        self, name: str, search: Search, counts: Any, data: Data, options: Options
-    ) -> list[_Compiled]:
+        self, search: Search, counts: Any, data: Data, options: Options, is_kept: bool
+    ) -> tuple[list[_Compiled], "list[Future[shelf.Entry]]"]:
         """Trace the stages in turn, while other threads compile them."""
-        stages, pool = [], ThreadPoolExecutor()
+        stages, entries, pool = [], [], ThreadPoolExecutor()
+        # What JAX has loaded from its own cache cannot be stored again, so it must not find these.
+        name = f"stage_{uuid.uuid4().hex}" if is_kept else "stage"
 
         def begin(function: Any, static: Search | Stage, *arrays: Any) -> Any:
             given = counts, *arrays
@@ -211,13 +210,16 @@ class Placement:
                 lowered = jax.jit(program).lower(*shapes)
             compiler = _cpu_compiler if devices[0].platform == "cpu" else pool
             chosen = _compiler_options(devices[0], isinstance(static, Stage))
-            executable = compiler.submit(lowered.compile, chosen)
+            executable = built = compiler.submit(lowered.compile, chosen)
+            if is_kept:  # The one thread takes its jobs in turn, so the entry precedes any run.
+                entries.append(compiler.submit(lambda: shelf.entry(built.result(), x64)))
+                executable = compiler.submit(built.result)
             stages.append(_Compiled(executable, x64, shardings))
             return lowered.out_info
 
         select.run(search, data, options, begin)
         pool.shutdown(wait=False)
-        return stages
+        return stages, entries
 
     def _shardings(self, devices: tuple[jax.Device, ...], given: Any) -> tuple[Any, Mesh | None]:
         """One for each array, and their mesh. Where rows are split, every device has a copy of all

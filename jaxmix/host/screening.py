@@ -131,7 +131,7 @@ def _merged(data: Data, tallies: list[Tally]) -> Data:
     if data.ends is None:
         order = key.argsort()
     else:
-        told = np.vstack([told, *data.ends[:, response_order(data)[0]]])
+        told = np.vstack([told, *data.ends[:, response_order(data)]])
         order = np.lexsort([*told, key, -data.is_interval.sum(0)])
     told = told.take(order, axis=1)
     differs = (told[:, 1:] != told[:, :-1]) & ~(np.isnan(told[:, 1:]) & np.isnan(told[:, :-1]))

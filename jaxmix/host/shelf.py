@@ -29,6 +29,7 @@ _STAMPED = {"builtins", "copyreg", "jax", "jaxlib", "jaxmix", "numpy"}
 
 Stages = Sequence[tuple[jax.stages.Compiled, bool]]
 """Each with whether it runs in float64."""
+Entry = tuple[bytes, list[Any], bool]
 
 
 def place_of(description: Any) -> Path | None:
@@ -58,13 +59,15 @@ def load(place: Path, device: jax.Device) -> Stages | None:
     return None
 
 
-def store(place: Path, stages: Stages) -> None:
+def entry(stage: jax.stages.Compiled, x64: bool) -> Entry:
+    """Take it before the stage runs: XLA cannot serialise a sort that it has executed."""
+    code, *structures = serialize(stage)
+    # The structure of an Equinox module does not survive pickling, but the module does.
+    return code, [each.unflatten([0] * each.num_leaves) for each in structures], x64
+
+
+def store(place: Path, entries: list[Entry]) -> None:
     """It appears only when whole, since another process may be looking for it."""
-    entries = []
-    for stage, x64 in stages:
-        code, *structures = serialize(stage)
-        # The structure of an Equinox module does not survive pickling, but the module does.
-        entries.append((code, [each.unflatten([0] * each.num_leaves) for each in structures], x64))
     with replacing(place) as file:
         pickle.dump(entries, file)
 

@@ -25,14 +25,9 @@ def sort_key(values: Any, weight: Any = 1.0) -> Any:
     return positions.sum(-2) + 16 * columns * xp.isnan(values).sum(-2).astype(values.dtype)
 
 
-def response_order(data: Data) -> tuple[Any, Any]:
-    """An index that leaves the responses in the same order however they come, and its inverse. A
-    search that has run XLA's sort cannot be stored, so this compares pairs.
-    """
-    xp, p = namespace(data), data.widths[0]
-    signatures = xp.nan_to_num(_signatures(_positions(data.values), data.counts)[:p])
-    places = signatures.argsort(stable=True).argsort() if xp is np else ranks(signatures)
-    return (places == np.arange(p)[:, None]).argmax(1), places
+def response_order(data: Data) -> Any:
+    """Whatever order the responses come in, this index leaves them in the same one."""
+    return _signatures(_positions(data.values), data.counts)[: data.widths[0]].argsort(stable=True)
 
 
 def _positions(values: Any) -> Any:

@@ -44,8 +44,9 @@ def prepare(search: Search, data: Data, options: Options) -> tuple[Origin, Probl
     model, n = search.model, data.weight.sum()
     places = None
     if model.is_exchangeable and not search.is_local:
-        order, places = response_order(lax.stop_gradient(data))
+        order = response_order(lax.stop_gradient(data))
         data, options = data.reordered(order), _reordered(model, options, order)
+        places = order.argsort()
     rows = jnp.minimum(coreset.is_distinct(data).sum(dtype=n.dtype), n)
     units, log_jacobian, is_valid = _units(model, data)
     is_valid &= model.supports(data)

@@ -259,7 +259,9 @@ def test_the_cache_is_private_and_yields_to_the_user(tmp_path):
 
 @pytest.mark.slow
 def test_a_repeat_run_traces_and_compiles_nothing(tmp_path):
-    """The columns are many, so that the search calls LAPACK, which tracing would have linked."""
+    """The columns are many, so that the search calls LAPACK, which tracing would have linked. It
+    also sorts them, after which XLA could no longer serialise it.
+    """
     np.save(tmp_path / "wide.npy", np.random.default_rng(0).normal(size=(400, 40)))
     command = "-m", "jaxmix", "select", tmp_path / "wide.npy", "--max-k", "2"
     first = python(*command, XDG_CACHE_HOME=tmp_path)
