@@ -249,14 +249,16 @@ class Data:
         xp, weight = namespace(self), self.weight * keep
         return self.replace(weight=weight, used=(xp.arange(1, len(self) + 1) * (weight > 0)).max())
 
-    def over_tiles[Total](self, sums_of: Callable[["Data"], Total], tile: int | None) -> Total:
-        """`sums_of` each tile of the rows that are used, added up."""
+    def over_tiles[Total](
+        self, sums_of: Callable[..., Total], tile: int | None, *beside: Any
+    ) -> Total:
+        """`sums_of` each tile of the rows that are used, and of any arrays `beside`, added up."""
 
-        def of_tile(part: Any) -> Total:
-            return sums_of(part.replace(truncation=self.truncation))
+        def of_tile(parts: Any) -> Total:
+            return sums_of(parts[0].replace(truncation=self.truncation), *parts[1:])
 
         rows: Any = Data(widths=self.widths, **{name: getattr(self, name) for name in _ROWS})
-        return over_tiles(of_tile, rows, tile, self.used)
+        return over_tiles(of_tile, (rows, *beside), tile, self.used)
 
     def _table(self, role: int) -> Any:
         first, width = sum(self.widths[:role]), self.widths[role]

@@ -85,6 +85,8 @@ class Pass(NamedTuple):
     """1 averages a tied value's log-density over its cell, and 0 takes it at the value."""
     refines: bool = False
     """Whether a model that `is_rough` takes its fine rule."""
+    effort: Any = 0
+    """Otherwise its nodes grow fourfold with this. None fixes them, as differentiation needs."""
     in_turn: bool = False
     """Whether the device pays for each row of a tile, as a CPU does, and not for each tile."""
 

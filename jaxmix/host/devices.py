@@ -170,13 +170,13 @@ class Placement:
         place = shelf.place_of(key) if is_kept else None
         if place and (kept := shelf.load(place, device)):
             return [_Compiled(_finished(stage), x64, None) for stage, x64 in kept]
-        stages, entries = self._compile(search, *arrays, is_kept=bool(place))
+        stages, entries = self._compile(bool(place), search, *arrays)
         if place:  # A search that cannot be stored costs only the next run's time.
             _cpu_compiler.submit(lambda: shelf.store(place, [each.result() for each in entries]))
         return stages
 
     def _compile(
-        self, search: Search, counts: Any, data: Data, options: Options, is_kept: bool
+        self, is_kept: bool, search: Search, counts: Any, data: Data, options: Options
     ) -> tuple[list[_Compiled], "list[Future[shelf.Entry]]"]:
         """Trace the stages in turn, while other threads compile them."""
         stages, entries, pool = [], [], ThreadPoolExecutor()

@@ -20,6 +20,7 @@ from jaxmix.search import footprint
 from jaxmix.search.backend import Backend
 from jaxmix.search.retirement import for_running, narrowly
 from jaxmix.search.settings import BLOCKS
+from jaxmix.solvers import escalating
 from jaxmix.solvers.loop import Evaluation, Goal, Iterate, Solver, Theta, solve
 from jaxmix.tracing import varying_like
 from jaxmix_kernels import Layout
@@ -130,7 +131,7 @@ class Target(NamedTuple):
     def in_one_piece(self) -> "Target":
         """The last level, with no tiles and no GPU kernel, so that it can be differentiated."""
         data, visit = self.visits[-1]
-        under = self.under._replace(visit=self.under.visit._replace(layout="xla"))
+        under = self.under._replace(visit=self.under.visit._replace(layout="xla", effort=None))
         visits = ((data, visit._replace(tile=None)),)
         return self._replace(visits=visits, level=0, under=under, row_bytes=None, narrows=False)
 
@@ -254,6 +255,7 @@ class Stage:
     is_wide: bool = False
     """Whether even a CPU takes its fits side by side: they are short, and cheap to pad."""
     entropy: bool = False
+    """It is wanted only where the fits are final."""
     refines: bool = False
 
     def thinning(self, problem: Problem, turn: Any) -> Float[Array, ""]:
@@ -302,13 +304,15 @@ class Stage:
     ) -> Iterate:
         target = self.target(problem, turn, order, guarded)._replace(tol=goal.tol)
 
-        def evaluate(theta: Theta, active: Bool[Array, ""]) -> Evaluation:
-            under = target.under._replace(visit=target.under.visit._replace(active=active))
-            needed = self.solver.needs_gradient
+        def evaluate(theta: Theta, active: Bool[Array, ""], effort: Any = 0) -> Evaluation:
+            visit = target.under.visit._replace(active=active, effort=effort)
+            under, needed = target.under._replace(visit=visit), self.solver.needs_gradient
             return self.objective.evaluate(theta, target._replace(under=under), needed)
 
         if not self.search.model.has_constraints and problem.options.box.min_weight is None:
             goal = goal._replace(feasible=True)
+        if self.entropy and self.search.model.is_rough and theta.dtype == np.float64:
+            return escalating.solve(self.solver, evaluate, theta, goal)
         return solve(self.solver, evaluate, theta, goal)
 
 

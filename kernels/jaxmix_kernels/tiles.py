@@ -10,8 +10,6 @@ from jax import lax
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, Int
 
-from jaxmix_kernels.interface import Points
-
 POINTS_AXIS = "jaxmix_points"
 """Under a mesh with this axis, a tiled pass gives each device a run of the points."""
 _SHORTEST_SHARD = 2**17
@@ -23,20 +21,22 @@ def can_shard(size: int, devices: int) -> bool:
     return size >= devices * _SHORTEST_SHARD and size % (128 * devices) == 0
 
 
-def over_tiles[Total](
-    sums_of: Callable[[Points], Total],
-    points: Points,
+def over_tiles[Tree, Total](
+    sums_of: Callable[[Tree], Total],
+    points: Tree,
     tile: int | None,
     rows: Int[Array, ""] | None = None,
 ) -> Total:
-    """Add `sums_of` over the tiles that hold the first `rows` points; the rest cost nothing."""
-    size = points.weight.shape[0]
+    """Add `sums_of` over the tiles that hold the first `rows` points; the rest cost nothing.
+    Each of their arrays has them on its last axis.
+    """
+    size = jax.tree.leaves(points)[0].shape[-1]
     devices = jax.sharding.get_abstract_mesh().shape.get(POINTS_AXIS, 1)
     if tile is None or devices == 1 or not can_shard(size, devices):
         return _on_one_device(sums_of, points, tile, rows)
     each = size // devices
 
-    def of_shard(shard: Points) -> Total:
+    def of_shard(shard: Tree) -> Total:
         own = None if rows is None else jnp.clip(rows - each * lax.axis_index(POINTS_AXIS), 0, each)
         return lax.psum(_on_one_device(sums_of, shard, math.gcd(tile, each), own), POINTS_AXIS)
 
@@ -51,13 +51,13 @@ def along_points(leaf: Any) -> PartitionSpec:
     return PartitionSpec(*[None] * (leaf.ndim - 1), POINTS_AXIS)
 
 
-def _on_one_device[Total](
-    sums_of: Callable[[Points], Total],
-    points: Points,
+def _on_one_device[Tree, Total](
+    sums_of: Callable[[Tree], Total],
+    points: Tree,
     tile: int | None,
     rows: Int[Array, ""] | None,
 ) -> Total:
-    size = points.weight.shape[0]
+    size = jax.tree.leaves(points)[0].shape[-1]
     if tile is None or tile >= size:
         return sums_of(points)
     sums_of = jax.jit(sums_of)  # Traced once, though it is used twice.

@@ -189,6 +189,50 @@ def test_four_binned_columns_reach_the_maximum():
     assert -optimize.minimize(lambda v: -height(v), start, tol=0.01).fun - height(start) < 0.01
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "correlation"), [(1e3, 0.9), (1e6, 0.9), (1e6, 0.99)])
+def test_a_table_of_expected_counts_gives_back_its_law(rows, correlation):
+    """The shortfall from that maximum is half of Pearson's statistic."""
+    edges = np.array([-np.inf, -0.5, 0.7, np.inf])
+    cells = np.array([*itertools.product(range(3), repeat=4)])
+    factors = np.arange(-8, 8, 0.005)
+    law = stats.norm(np.sqrt(correlation) * factors, np.sqrt(1 - correlation))
+    given = chance(law, edges[:-1, None], edges[1:, None])[cells].prod(1)
+    chances = given @ special.softmax(-(factors**2) / 2)
+    cells, chances = cells[chances > 1e-13], chances[chances > 1e-13]
+    table = jm.Intervals(edges[cells], edges[cells + 1])
+    fit = jm.fit(table, 1, sample_weight=rows * chances)
+    fitted = np.exp(fit.mixture.log_prob(table))
+    assert fit.status == "converged"
+    assert rows * ((fitted - chances) ** 2 / chances).sum() / 2 < 0.01
+    assert fit.log_likelihood / rows == pytest.approx(chances @ np.log(chances), abs=1e-6)
+
+
+@pytest.mark.slow
+def test_truncated_columns_with_a_concomitant_reach_the_maximum():
+    rng, lower = np.random.default_rng(9), np.tril_indices(3)
+    u = rng.integers(2, size=3000)
+    centres = 5 * (rng.random(3000) < 0.3 + 0.4 * u) + rng.normal(size=3000)
+    x = rng.normal(centres[:, None], 0.3, (3000, 3))
+    u, x = u[(x > -0.5).all(1)], x[(x > -0.5).all(1)]
+    fit = jm.fit(x, 2, concomitants=u, truncation=(-0.5, None))
+
+    def height(v):
+        roots = np.zeros((2, 3, 3))
+        roots[:, *lower] = v[8:].reshape(2, 6)
+        laws = [*zip(v[2:8].reshape(2, 3), roots @ roots.mT, strict=True)]
+        weights = special.softmax([0 * u, v[0] + v[1] * u], axis=0)
+        rows = weights * [stats.multivariate_normal(*law).pdf(x) for law in laws]
+        inside = [box_chance(*law, [-0.5] * 3, [np.inf] * 3) for law in laws] @ weights
+        return np.log(rows.sum(0) / inside).sum()
+
+    found = fit.mixture
+    roots = np.linalg.cholesky(found.scale_matrix)[:, *lower]
+    start = np.r_[found.gate[1] - found.gate[0], found.loc.ravel(), roots.ravel()]
+    assert fit.log_likelihood == pytest.approx(height(start), abs=1e-6 * len(x))
+    assert -optimize.minimize(lambda v: -height(v), start, tol=0.01).fun - height(start) < 0.01
+
+
 def affine_maps(p, modulus):
     """Those of the field with p elements, which take any pair of columns to any other. With each
     row in all these orders, the maximum has one mean and two variances, which SciPy can find.

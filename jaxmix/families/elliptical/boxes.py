@@ -14,10 +14,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxmix import linalg
 from jaxmix.families.elliptical import adaptive
-from jaxmix.families.elliptical.cubature import BLOCK, rule
+from jaxmix.families.elliptical.cubature import Lattices, rule
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.tables import DataError
-from jaxmix.tracing import map_first
+from jaxmix.tracing import map_first, varying_like
 from jaxmix_kernels import Components, Points, conditioned, einsum, log_joint, split
 
 MOST_SIDES = 16
@@ -58,18 +58,19 @@ def log_probabilities(
     ends: Float[Array, "2 p n"],
     sides: int,
     tolerance: Any = None,
-    rows: int = 1,
+    lattices: Lattices | None = None,
 ) -> Float[Array, "k n"]:
     """The density of each row's exact cells, times the probability of its intervals given those.
     `components` has a `log_peak` for every count of cells that are missing or intervals.
     In float64, a rough rule's values are refined to within each component's and row's `tolerance`.
-    Each row stands for about so many `rows`.
+    With `lattices` in place of that rule, there are only first derivatives.
     """
     (_, p, c), is_interval = components.coef.shape, ends[0] < ends[1]
     is_open, (response, design) = jnp.isinf(ends), split(points, p, c)
     centre = einsum("kpc,cn->kpn", components.coef, design)
     # Infinities go round the arithmetic, where they would make the derivatives NaN.
-    offsets = jnp.where(is_interval & ~is_open, ends, 0)[:, None] - centre
+    finite = jnp.where(is_interval & ~is_open, ends, 0)[:, None]
+    offsets = finite - centre
     if p == 1:
         z = jnp.where(is_open, ends, offsets[:, :, 0] * components.whitener[:, 0])
         z = jnp.where(is_interval, z, np.array([-1, 1], z.dtype)[:, None, None])
@@ -90,10 +91,16 @@ def log_probabilities(
     box = einsum("spn,ekpn->sekn", axes, offsets - mean)
     is_open = ((picked[:, None] & is_open).any(2) | is_spare[:, None])[:, :, None]
     if sides > 2:
-        box, is_open, matrix = _narrowest_first(box, is_open, matrix)
-    nodes = rule(sides, box.dtype if _is_correlated(family) else None, rows)
-    of_nodes = functools.partial(_log_box, family, box, is_open, linalg.cholesky(matrix))
-    found = _in_blocks(of_nodes, *nodes)
+        z = box / jnp.sqrt(jnp.moveaxis(linalg.diagonal(matrix), -1, 0))[:, None]
+        if lattices is not None:
+            # A fit would stall at the jump where its order changed. Its data is standardised.
+            z = einsum("spn,ekpn->sekn", axes, finite)
+        box, is_open, matrix = _narrowest_first(z, box, is_open, matrix)
+    of_nodes, root = functools.partial(_log_box, family, is_open), linalg.cholesky(matrix)
+    if lattices is not None:
+        return log_density + _in_blocks(of_nodes, lattices, box, root)
+    levels, weights = rule(sides, box.dtype if _is_correlated(family) else None)
+    found = of_nodes(levels[..., None], weights[:, None], box, root)
     if tolerance is not None and is_rough(family, sides) and box.dtype == np.float64:
         is_wanted = (is_interval.sum(0) > 1) & jnp.isfinite(found) & (tolerance < _WORST_ERROR)
         if sides == 2:
@@ -104,12 +111,31 @@ def log_probabilities(
     return log_density + found
 
 
-def _in_blocks(of_nodes: Callable[..., Array], levels: np.ndarray, weights: np.ndarray) -> Array:
-    """A gradient recomputes each block of a long rule."""
-    if (count := len(weights) // BLOCK) <= 1:
-        return of_nodes(levels, np.log(weights))
-    blocks = np.stack(np.split(levels, count, axis=1)), np.log(weights).reshape(count, -1)
-    return jax.nn.logsumexp(lax.map(jax.checkpoint(lambda block: of_nodes(*block)), blocks), 0)
+def _in_blocks(
+    of_nodes: Callable[..., Array],
+    lattices: Lattices,
+    box: Float[Array, "sides 2 k n"],
+    root: Float[Array, "k n sides sides"],
+) -> Float[Array, "k n"]:
+    """Reverse mode cannot follow a loop of unknown length, so the loop gathers each box's gradient
+    itself, and the result is linear about this point.
+    """
+    fixed = varying_like(lattices.doublings, lax.stop_gradient((box, root)))
+
+    def added(index: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        (before, by_box, by_root, weight), nodes = state, lattices.block(index)
+        own, pull_back = jax.vjp(functools.partial(of_nodes, *nodes), *fixed)
+        total = jnp.logaddexp(before, own)
+        kept, (of_box, of_root) = jnp.exp(before - total), pull_back(jnp.exp(own - total))
+        by_box, by_root = kept * by_box + of_box, kept[..., None, None] * by_root + of_root
+        return total, by_box, by_root, weight + nodes[1].sum(0)
+
+    nothing = jnp.zeros_like(fixed[0][0, 0])
+    empty = nothing - jnp.inf, *map(jnp.zeros_like, fixed), nothing[0]
+    empty = varying_like(fixed[1], empty)
+    total, by_box, by_root, weight = lax.fori_loop(jnp.int32(0), lattices.blocks, added, empty)
+    moved = (by_box * (box - fixed[0])).sum((0, 1)) + (by_root * (root - fixed[1])).sum((2, 3))
+    return total - jnp.log(weight) + moved
 
 
 def _corrections(is_wanted: Bool[Array, "k n"], *each: Array) -> Float[Array, "k n"]:
@@ -124,13 +150,15 @@ def _corrections(is_wanted: Bool[Array, "k n"], *each: Array) -> Float[Array, "k
 
 
 def _narrowest_first(
+    z: Float[Array, "sides 2 #k n"],
     box: Float[Array, "sides 2 k n"],
     is_open: Bool[Array, "sides 2 1 n"],
     matrix: Float[Array, "k n sides sides"],
-) -> tuple[Array, Bool[Array, "sides 2 k n"], Array]:
-    """The later sides then vary least, which makes the error about ten times smaller."""
-    is_open = jnp.broadcast_to(is_open, box.shape)
-    below = special.ndtr(box / jnp.sqrt(jnp.moveaxis(linalg.diagonal(matrix), -1, 0))[:, None])
+) -> tuple[Array, Bool[Array, "sides 2 #k n"], Array]:
+    """By the standard ends z. The later sides then vary least, which makes the error about ten
+    times smaller.
+    """
+    is_open, below = jnp.broadcast_to(is_open, z.shape), special.ndtr(z)
     chance = jnp.where(is_open[:, 1], 1, below[:, 1]) - jnp.where(is_open[:, 0], 0, below[:, 0])
     order = jnp.argsort(lax.stop_gradient(chance), axis=0)
     box, is_open = (jnp.take_along_axis(each, order[:, None], 0) for each in (box, is_open))
@@ -180,11 +208,11 @@ _quantile.defjvps(lambda change, z, _: change * jnp.exp((z * z + math.log(2 * ma
 
 def _log_box(
     family: DensityGenerator,
-    box: Float[Array, "sides 2 k n"],
     is_open: Bool[Array, "sides 2 #k n"],
+    levels: Float[ArrayLike, "sides-1 nodes #n"],
+    weights: Float[ArrayLike, "nodes #n"],
+    box: Float[Array, "sides 2 k n"],
     root: Float[Array, "k n sides sides"],
-    levels: Float[ArrayLike, "sides-1 nodes"],
-    log_weights: Float[ArrayLike, " nodes"],
 ) -> Float[Array, "k n"]:
     """Genz's separation of variables: each side's interval has a probability given the sides
     before it, which are integrated over the quantiles of their own intervals.
@@ -204,7 +232,7 @@ def _log_box(
         """The side's log-probability, and how its draw shifts each side."""
         low, high = within(side, shift)
         log_mass, log_below, is_mirrored = _between(family, low, high, jnp.zeros((), dtype))
-        level = jnp.asarray(levels, dtype)[side, :, None, None]
+        level = jnp.asarray(levels, dtype)[side, :, None]
         share = jnp.exp(log_below) + jnp.where(is_mirrored, 1 - level, level) * jnp.exp(log_mass)
         draw = _quantile(jnp.clip(share, precision.tiny**0.5, 1 - precision.eps))
         return log_mass, columns[side] * jnp.clip(jnp.where(is_mirrored, -draw, draw), low, high)
@@ -214,7 +242,7 @@ def _log_box(
         return (state[0] + log_mass, state[1] + shifts), None
 
     total, shifts = drawn(0, 0) if last else jnp.zeros((2, 1), dtype)
-    total += jnp.asarray(log_weights, dtype)[:, None, None]
+    total += jnp.log(jnp.asarray(weights, dtype))[:, None]
     if last > 1:  # A loop, since the time to compile a gradient grows far faster than the sides.
         total, shifts = lax.scan(added, (total, shifts), np.arange(1, last))[0]
     total += _between(family, *within(last, shifts[last]), jnp.zeros((), dtype))[0]

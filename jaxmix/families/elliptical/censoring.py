@@ -16,6 +16,7 @@ from jaxmix import linalg
 from jaxmix.families import truncation
 from jaxmix.families.elliptical import boxes
 from jaxmix.families.elliptical.adaptive import TOLERANCE
+from jaxmix.families.elliptical.cubature import Lattices
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.elliptical.sheppard import Recorded
 from jaxmix.families.model import Form, Pass
@@ -37,7 +38,7 @@ def log_densities(
     sides: int,
     averaging: Array | None = None,
     tolerance: Any = None,
-    rows: int = 1,
+    lattices: Lattices | None = None,
 ) -> Float[Array, "k n"]:
     """Of components with these coefficients, Cholesky factors and shapes, at rows with at most
     so many missing cells and intervals.
@@ -50,7 +51,7 @@ def log_densities(
     if not sides:
         return log_joint(family.profile, components, data.points)
     return boxes.log_probabilities(
-        family, components, data.points, data.ends, sides, tolerance, rows
+        family, components, data.points, data.ends, sides, tolerance, lattices
     )
 
 
@@ -85,28 +86,34 @@ class CensoredPass:
             observed = observed._replace(gate_score=score[:, None])
         observed = observed._replace(gate_information=jnp.zeros((), now.shape.dtype))
         sums_of = functools.partial(self._sums, self.form.widths[0] - sides, sides, True)
-        return _added(observed, truncation.window(data), sums_of, self._tile(sides))
+        tile = self._tile(sides) if self.form.widths[1] else self.visit.tile
+        return _added(observed, truncation.window(data), sums_of, tile)
 
     def _tile(self, sides: int) -> int | None:
         tile, most = self.visit.tile, _TILE if sides == 1 else _TILE_OF_BOXES
         return math.gcd(tile, most) if tile and self.visit.in_turn else tile
 
-    def _sums(self, missing: int, sides: int, is_window: bool, data: Data) -> Sums:
+    def _sums(self, missing: int, sides: int, is_window: bool, data: Data, position: Array) -> Sums:
         family, now, p = self.family, self.recorded.components, self.form.widths[0]
         log_weight, root = log_prior(now, data.points), self.recorded.root
         matrix = linalg.matmul(root, root.mT)
         averaging = None if data.jitter is None else self.visit.averaging
-        is_shared = is_window and not data.given and not self.visit.refines
-        rows = len(self.recorded.data) if is_shared else 1
+        rows = data
+        if is_window and not self.form.widths[1]:  # One row has the window of them all.
+            rows, position = data.take(slice(1)).replace(weight=self.n[None]), 0 * position[:1]
+        effort, lattices = None if self.visit.refines else self.visit.effort, None
+        if effort is not None and boxes.is_rough(family, sides) and root.dtype == jnp.float64:
+            lattices = Lattices.of(sides, rows.weight, position, effort)
 
         def log_likelihood(coef: Array, matrix: Matrices, shape: Array) -> tuple[Array, tuple]:
             at = coef, linalg.cholesky((matrix + matrix.mT) / 2), shape
-            own = log_densities(family, at, data, missing, sides, averaging, rows=rows)
+            own = log_densities(family, at, rows, missing, sides, averaging, None, lattices)
             if self.visit.refines:
                 # The rows' errors add in squares, so this is the tolerance of their mean.
-                allowed = TOLERANCE * jnp.sqrt(self.n / data.weight)
-                allowed /= jax.nn.softmax(log_weight + own, axis=0)
-                own = log_densities(family, at, data, missing, sides, averaging, allowed)
+                allowed = TOLERANCE * jnp.sqrt(self.n / rows.weight)
+                share = jax.nn.softmax(log_weight + own, axis=0)
+                allowed /= share if rows is data else share.max(1, keepdims=True)
+                own = log_densities(family, at, rows, missing, sides, averaging, allowed)
             own += self.recorded.log_discount[:, None]
             found = truncation.shares(log_weight, own, None, data.weight)
             return -found.log_likelihood if is_window else found.log_likelihood, (own, found)
@@ -153,8 +160,8 @@ class CensoredPass:
         return self.family.profile(q, now.shape[:, None], 1).factor
 
 
-def _added(total: Sums, data: Data, sums_of: Callable[[Data], Sums], tile: int | None) -> Sums:
+def _added(total: Sums, data: Data, sums_of: Callable[..., Sums], tile: int | None) -> Sums:
     """In the fields that `total` has."""
-    more = data.over_tiles(sums_of, tile)
+    more = data.over_tiles(sums_of, tile, jnp.arange(len(data), dtype=jnp.int32))
     pairs: Any = zip(total, more, strict=True)
     return Sums(*(a if a is None or b is None else a + b for a, b in pairs))

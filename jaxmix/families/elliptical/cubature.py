@@ -3,42 +3,76 @@ open side makes the integrand singular at the cube's faces, so the nodes crowd t
 """
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jax import lax
+from jaxtyping import Array, Float, Int
 
 from jaxmix.tracing import namespace
 
 Rule = tuple[Float[np.ndarray, "sides-1 nodes"], Float[np.ndarray, " nodes"]]
 
-_NODES = {2: 32, 3: 64, 4: 128, 5: 256}
-"""By sides, for the rule that steers a fit."""
-BLOCK = 512
-"""The nodes of more sides, and the most that are held at once."""
+_NODES, _MOST_NODES = {2: 32, 3: 64, 4: 128, 5: 256}, 512
+"""By sides, for the rule that all rows share."""
 _FLOAT32_NODES, _FLOAT32_NODES_OF_A_PAIR = 32, 8
-_SIDES_THAT_COUNT = 10
+_BLOCK, _MOST_DOUBLINGS = 32, 13
+"""Of a row's own lattice."""
 _SMALLEST_EMBEDDED = 128
 _NODES_TO_CROWD = 4
 """For each dimension. With fewer, crowding wastes more nodes than it is worth."""
 
 
 @functools.cache
-def rule(sides: int, dtype: np.dtype | None, rows: int = 1) -> Rule:
-    """Nodes and their weights. Independent sides (no dtype) need only one. Where a box is shared
-    by many `rows`, its error costs the maximum about rows · 4^sides / nodes².
-    """
+def rule(sides: int, dtype: np.dtype | None) -> Rule:
+    """Nodes and their weights. Independent sides (no dtype) need only one."""
     if dtype is None or sides == 1:
         return np.full((sides - 1, 1), 0.5), np.ones(1)
-    count = _NODES.get(sides, BLOCK)
     if sides > 2:
-        count = max(count, 2 ** (min(sides, _SIDES_THAT_COUNT) + rows.bit_length() // 2 - 2))
-        return _lattice_rule(sides - 1, count if dtype == np.float64 else _FLOAT32_NODES)
-    x, w = np.polynomial.legendre.leggauss(
-        count if dtype == np.float64 else _FLOAT32_NODES_OF_A_PAIR
-    )
+        count = _NODES.get(sides, _MOST_NODES) if dtype == np.float64 else _FLOAT32_NODES
+        return _lattice_rule(sides - 1, count)
+    count = _NODES[2] if dtype == np.float64 else _FLOAT32_NODES_OF_A_PAIR
+    x, w = np.polynomial.legendre.leggauss(count)
     weights = w * (1 - x**2) ** 2
     return 0.5 + (15 * x - 10 * x**3 + 3 * x**5)[None] / 16, weights / weights.sum()
+
+
+class Lattices(NamedTuple):
+    """One for each row, to steer a fit in float64. Their shifts differ, so that their errors do not
+    add up. A row's nodes grow as the fourth root of its weight, which multiplies its error.
+    """
+
+    doublings: Int[Array, " n"]
+    steps: Float[Array, "sides-1 n"]
+    shifts: Float[Array, "sides-1 n"]
+
+    @staticmethod
+    def of(
+        sides: int, weight: Float[Array, " n"], position: Int[Array, " n"], effort: Any
+    ) -> "Lattices":
+        counts = _BLOCK << np.arange(_MOST_DOUBLINGS + 1)
+        steps = np.array([generating_vector(sides - 1, int(count)) / count for count in counts])
+        doublings = sides // 4 + jnp.maximum(jnp.frexp(weight)[1], 0) // 4 + 2 * effort
+        doublings = jnp.minimum(doublings, _MOST_DOUBLINGS)
+        shifts = np.random.default_rng(0).random((sides - 1, 1)) * (position + 1) % 1
+        return Lattices(doublings, jnp.asarray(steps)[doublings].T, shifts)
+
+    @property
+    def blocks(self) -> Int[Array, ""]:
+        """Those of the longest lattice. The others go round again, which changes nothing."""
+        return 1 << self.doublings.max()
+
+    def block(
+        self, index: Array
+    ) -> tuple[Float[Array, "sides-1 nodes n"], Float[Array, "nodes n"]]:
+        """The nodes, and their weights up to a factor."""
+        along = _BLOCK * index + np.arange(_BLOCK, dtype=np.int32)[:, None]
+        nodes = along * self.steps[:, None] + self.shifts[:, None]
+        nodes -= jnp.floor(nodes)
+        is_crowded = _BLOCK << self.doublings >= float(_NODES_TO_CROWD ** len(nodes))
+        nodes, density = jnp.where(is_crowded, jnp.array(crowded(nodes)), jnp.array(folded(nodes)))
+        return lax.optimization_barrier((nodes, density.prod(0)))
 
 
 def crowded(nodes: Any) -> tuple[Any, Any]:
