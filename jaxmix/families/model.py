@@ -178,6 +178,11 @@ class Model(abc.ABC):
         return False
 
     @property
+    def imputes(self) -> bool:
+        """Whether the E-step fills some of a row's cells in from its others."""
+        return False
+
+    @property
     def is_rough(self) -> bool:
         """Whether its E-step integrates by a rule that can find a maximum, but not measure it."""
         return False

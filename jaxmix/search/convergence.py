@@ -121,6 +121,9 @@ def _attempt(stage: Stage, problem: Problem, turn: Int[Array, ""], state: _State
     # With no penalty to converge under, a fit that would collapse is left at its anchor.
     is_held = state.guarded & (not search.model.has_penalty)
     allowed = jnp.where(is_held, 0, jnp.maximum(most - before.steps, 0))
+    if search.model.imputes:  # A collapse is then slow, so it is looked for on the way.
+        lap = jnp.maximum(before.steps, CONVERGENCE.first_lap)
+        allowed = jnp.where(state.guarded | is_coreset, allowed, jnp.minimum(allowed, lap))
     # A first step that is not kept, and the evaluation of the last, are not counted.
     budget, is_start = state.pending * (allowed + 2), state.needed & is_coreset
     aim = jnp.where(state.needed, tol, jnp.inf)
@@ -170,6 +173,8 @@ def _relaxed(search: Search, problem: Problem, spare: Array, tol: Array, taken: 
     """For fits that have `taken` some steps. On nodes, steps are cheap however long the data is."""
     if search.model.coreset == "nodes":
         return None
+    if search.model.is_rough:
+        return PRUNING.spare_box_steps - taken, jnp.where(spare, jnp.inf, tol)
     steps = jnp.maximum(PRUNING.spare_rows / problem.n, PRUNING.spare_steps) - taken
     sizes, count = problem.options.n_parameters, len(search.asked_orders)
     charge = (sizes[..., -1] - sizes[..., 0]) / max(search.max_k - 1, 1) / 2 * jnp.log(problem.n)

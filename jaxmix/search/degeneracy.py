@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxmix.families.model import TINY_MASS
 from jaxmix.search import ties
+from jaxmix.search.posterior import Posterior
 from jaxmix.search.problem import Problem, Search, Stage
 from jaxmix.search.settings import GUARD, ROUNDS
 from jaxmix.solvers.loop import Iterate
@@ -84,7 +85,22 @@ def has_collapsed(
     alone = (shrunk[..., 0].max(1) > math.log(GUARD.shrinkage)) & bool(model.form.missing)
     # The guard widens small components, so shrinking back to the usual scale is no collapse.
     shrunk = jnp.minimum(shrunk, narrowness(mass[:, None], scales))
-    is_small = mass < GUARD.small * strength
+    whole = _whole_rows(search, problem, after) if model.imputes else mass
+    is_small = whole < GUARD.small * strength
     most = jnp.where(is_small, math.log(GUARD.small_shrinkage), math.log(GUARD.shrinkage))
     collapsed |= (live & (shrunk.max(1) > most)).any(-1) | has_spike(mass, live, strength)
     return jnp.where(is_mixed, collapsed | ~jnp.isfinite(after.objective), alone)
+
+
+def _whole_rows(search: Search, problem: Problem, fits: Iterate) -> Components:
+    """Each component's rows that are exact in every column. The others fit almost any hyperplane,
+    so a component with many of them can still flatten onto a few of these.
+    """
+    data = problem.levels[0]
+    weight = data.weight * ~(jnp.isnan(data.x.T) | data.is_interval).any(0)
+
+    def of_fit(fit: Iterate) -> Components:
+        return (Posterior.of(search, fit, data, problem.context).responsibility * weight).sum(1)
+
+    each = ties.bytes_of_fit(search, len(data), weight.dtype.itemsize)
+    return search.backend.map(of_fit, fits, each=each)

@@ -129,6 +129,8 @@ class Convergence:
     """× tol: while the nodes' gradient is within this of the rows', their curvature serves too."""
     truncated_horizon: float = 1e5
     """The gain of this many EM steps is taken to remain: enough for a window of 1 in 1,000."""
+    first_lap: int = 100
+    """Steps before a slow collapse is looked for. That restarts the solver, so laps double."""
     newton_size: int = 4
     """The most free parameters of a component for Newton's method. Its pass costs their square."""
     smoothing: float = 1e-3
@@ -171,6 +173,8 @@ class Pruning:
     """Or at least this many, so that it is off any saddle that it started on."""
     spare_share: float = 3e-4
     """Of BIC's charge for a component, as `tol` after those. At 0.03, faint ones were missed."""
+    spare_box_steps: int = 100
+    """All that it has where rows need quadrature, which costs about a thousand exact ones."""
 
 
 CORESETS, STARTS, ROUNDS, GUARD = Coresets(), Starts(), Rounds(), Guard()

@@ -33,10 +33,11 @@ def solve(solver: Solver, evaluate: Callable[..., Evaluation], theta: Theta, goa
 
         both = lax.map(run, jnp.stack([is_later, goal.budget - before.steps]))
         best = jax.tree.map(lambda leaf: leaf[1], both)
-        best = best._replace(steps=before.steps + best.steps)
         has_moved = best.objective - both.objective[0] > jnp.maximum(goal.tol, _SETTLED)
-        may_go_on = (best.remaining < goal.tol) & (best.steps < goal.budget)
-        return best, effort + 1, has_moved & may_go_on & ~jnp.asarray(goal.is_start)
+        is_open = has_moved & (best.remaining < goal.tol) & ~jnp.asarray(goal.is_start)
+        remaining, steps = jnp.where(is_open, jnp.inf, best.remaining), before.steps + best.steps
+        best = best._replace(remaining=remaining, steps=steps)
+        return best, effort + 1, is_open & (steps < goal.budget)
 
     start = varying_like(theta, (Iterate.unevaluated(theta), jnp.int32(0), jnp.array(True)))
     return lax.while_loop(lambda state: state[2], with_more_effort, start)[0]

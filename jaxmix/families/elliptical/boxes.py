@@ -3,14 +3,14 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy import special
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxmix import linalg
 from jaxmix.families.elliptical import adaptive
@@ -29,6 +29,14 @@ _WORST_ERROR = 1.0
 
 _once = lax.optimization_barrier
 """Without it, XLA computes a cdf or a quantile anew in each of the many terms of a gradient."""
+
+
+class Steering(NamedTuple):
+    """What a pass of a fit takes in place of the rule that all rows share."""
+
+    lattices: Lattices
+    order: Int[Array, ""] | None
+    """If given, so many components go in turn, and the padding after them costs nothing."""
 
 
 def check(family: DensityGenerator, p: int, sides: int) -> None:
@@ -58,12 +66,12 @@ def log_probabilities(
     ends: Float[Array, "2 p n"],
     sides: int,
     tolerance: Any = None,
-    lattices: Lattices | None = None,
+    steering: Steering | None = None,
 ) -> Float[Array, "k n"]:
     """The density of each row's exact cells, times the probability of its intervals given those.
     `components` has a `log_peak` for every count of cells that are missing or intervals.
     In float64, a rough rule's values are refined to within each component's and row's `tolerance`.
-    With `lattices` in place of that rule, there are only first derivatives.
+    With `steering`, there are only first derivatives.
     """
     (_, p, c), is_interval = components.coef.shape, ends[0] < ends[1]
     is_open, (response, design) = jnp.isinf(ends), split(points, p, c)
@@ -92,15 +100,20 @@ def log_probabilities(
     is_open = ((picked[:, None] & is_open).any(2) | is_spare[:, None])[:, :, None]
     if sides > 2:
         z = box / jnp.sqrt(jnp.moveaxis(linalg.diagonal(matrix), -1, 0))[:, None]
-        if lattices is not None:
+        if steering is not None:
             # A fit would stall at the jump where its order changed. Its data is standardised.
             z = einsum("spn,ekpn->sekn", axes, finite)
         box, is_open, matrix = _narrowest_first(z, box, is_open, matrix)
-    of_nodes, root = functools.partial(_log_box, family, is_open), linalg.cholesky(matrix)
-    if lattices is not None:
-        return log_density + _in_blocks(of_nodes, lattices, box, root)
+    root = linalg.cholesky(matrix)
+    if steering is not None:
+        of_nodes = functools.partial(
+            _log_box, family, is_open[:, :, 0], steering.lattices.sides.max()
+        )
+        return log_density + _linearised(of_nodes, steering, box, root)
     levels, weights = rule(sides, box.dtype if _is_correlated(family) else None)
-    found = of_nodes(levels[..., None], weights[:, None], box, root)
+    found = _log_box(
+        family, is_open, sides, levels[..., None, None], weights[:, None, None], box, root
+    )
     if tolerance is not None and is_rough(family, sides) and box.dtype == np.float64:
         is_wanted = (is_interval.sum(0) > 1) & jnp.isfinite(found) & (tolerance < _WORST_ERROR)
         if sides == 2:
@@ -111,31 +124,33 @@ def log_probabilities(
     return log_density + found
 
 
-def _in_blocks(
+def _linearised(
     of_nodes: Callable[..., Array],
-    lattices: Lattices,
+    steering: Steering,
     box: Float[Array, "sides 2 k n"],
     root: Float[Array, "k n sides sides"],
 ) -> Float[Array, "k n"]:
-    """Reverse mode cannot follow a loop of unknown length, so the loop gathers each box's gradient
-    itself, and the result is linear about this point.
-    """
-    fixed = varying_like(lattices.doublings, lax.stop_gradient((box, root)))
+    """Reverse mode cannot follow loops of unknown length, so they gather each box's gradient."""
+    lattices, box = steering.lattices, jnp.moveaxis(box, 2, 0)
+    fixed = varying_like(lattices.sides, lax.stop_gradient((box, root)))
 
-    def added(index: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        (before, by_box, by_root, weight), nodes = state, lattices.block(index)
-        own, pull_back = jax.vjp(functools.partial(of_nodes, *nodes), *fixed)
-        total = jnp.logaddexp(before, own)
-        kept, (of_box, of_root) = jnp.exp(before - total), pull_back(jnp.exp(own - total))
-        by_box, by_root = kept * by_box + of_box, kept[..., None, None] * by_root + of_root
-        return total, by_box, by_root, weight + nodes[1].sum(0)
+    def of_component(*at: Array) -> tuple[Array, ...]:
+        def added(index: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+            (before, weight, by_box, by_root), nodes = state, lattices.block(index)
+            own, pull_back = jax.vjp(functools.partial(of_nodes, *nodes), *at)
+            total = jnp.logaddexp(before, own)
+            kept, (of_box, of_root) = jnp.exp(before - total), pull_back(jnp.exp(own - total))
+            by_box, by_root = kept * by_box + of_box, kept[:, None, None] * by_root + of_root
+            return total, weight + nodes[1].sum(0), by_box, by_root
 
-    nothing = jnp.zeros_like(fixed[0][0, 0])
-    empty = nothing - jnp.inf, *map(jnp.zeros_like, fixed), nothing[0]
-    empty = varying_like(fixed[1], empty)
-    total, by_box, by_root, weight = lax.fori_loop(jnp.int32(0), lattices.blocks, added, empty)
-    moved = (by_box * (box - fixed[0])).sum((0, 1)) + (by_root * (root - fixed[1])).sum((2, 3))
-    return total - jnp.log(weight) + moved
+        zeros = jnp.zeros_like(at[0][0, 0])
+        empty = varying_like(at[1], (zeros - jnp.inf, zeros, *map(jnp.zeros_like, at)))
+        total, weight, *slopes = lax.fori_loop(jnp.int32(0), lattices.blocks, added, empty)
+        return total - jnp.log(weight), *slopes
+
+    found, by_box, by_root = map_first(steering.order, of_component, *fixed)
+    moved = (by_box * (box - fixed[0])).sum((1, 2)) + (by_root * (root - fixed[1])).sum((2, 3))
+    return found + moved
 
 
 def _corrections(is_wanted: Bool[Array, "k n"], *each: Array) -> Float[Array, "k n"]:
@@ -208,14 +223,16 @@ _quantile.defjvps(lambda change, z, _: change * jnp.exp((z * z + math.log(2 * ma
 
 def _log_box(
     family: DensityGenerator,
-    is_open: Bool[Array, "sides 2 #k n"],
-    levels: Float[ArrayLike, "sides-1 nodes #n"],
-    weights: Float[ArrayLike, "nodes #n"],
-    box: Float[Array, "sides 2 k n"],
-    root: Float[Array, "k n sides sides"],
-) -> Float[Array, "k n"]:
+    is_open: Bool[Array, "sides 2 *#boxes"],
+    used: Any,
+    levels: Float[ArrayLike, "sides-1 nodes *#boxes"],
+    weights: Float[ArrayLike, "nodes *#boxes"],
+    box: Float[Array, "sides 2 *boxes"],
+    root: Float[Array, "*boxes sides sides"],
+) -> Float[Array, "*boxes"]:
     """Genz's separation of variables: each side's interval has a probability given the sides
-    before it, which are integrated over the quantiles of their own intervals.
+    before it, which are integrated over the quantiles of their own intervals. Those past the
+    `used` ones are unbounded.
     """
     dtype, precision, last = box.dtype, jnp.finfo(box.dtype), len(box) - 1
     columns = jnp.moveaxis(root, (-1, -2), (0, 1))[:, :, None]
@@ -232,18 +249,22 @@ def _log_box(
         """The side's log-probability, and how its draw shifts each side."""
         low, high = within(side, shift)
         log_mass, log_below, is_mirrored = _between(family, low, high, jnp.zeros((), dtype))
-        level = jnp.asarray(levels, dtype)[side, :, None]
+        level = jnp.asarray(levels, dtype)[side]
         share = jnp.exp(log_below) + jnp.where(is_mirrored, 1 - level, level) * jnp.exp(log_mass)
         draw = _quantile(jnp.clip(share, precision.tiny**0.5, 1 - precision.eps))
         return log_mass, columns[side] * jnp.clip(jnp.where(is_mirrored, -draw, draw), low, high)
 
-    def added(state: tuple[Array, Array], side: Any) -> tuple[tuple[Array, Array], None]:
-        log_mass, shifts = drawn(side, state[1][side])
-        return (state[0] + log_mass, state[1] + shifts), None
+    def added(side: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        def drawing() -> tuple[Array, Array]:
+            log_mass, shifts = drawn(side, state[1][side])
+            return state[0] + log_mass, state[1] + shifts
+
+        return lax.cond(side < used - 1, drawing, lambda: state)
 
     total, shifts = drawn(0, 0) if last else jnp.zeros((2, 1), dtype)
-    total += jnp.log(jnp.asarray(weights, dtype))[:, None]
+    total += jnp.log(jnp.asarray(weights, dtype))
     if last > 1:  # A loop, since the time to compile a gradient grows far faster than the sides.
-        total, shifts = lax.scan(added, (total, shifts), np.arange(1, last))[0]
+        total, shifts = lax.fori_loop(1, last, added, (total, shifts))
+        last = jnp.maximum(used - 1, 1)
     total += _between(family, *within(last, shifts[last]), jnp.zeros((), dtype))[0]
     return jax.nn.logsumexp(total, axis=0)

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxmix import linalg
 from jaxmix.families import truncation
@@ -24,7 +24,7 @@ from jaxmix.linalg import Matrices
 from jaxmix.observations import Data
 from jaxmix_kernels import Sums, einsum, gate_sums, log_joint, log_prior, split
 
-_TILE, _TILE_OF_BOXES = 32, 4
+_TILE, _TILE_OF_BOXES = 32, 8
 """A limit is a single row once equal rows are merged, so a CPU's tiles are short."""
 _LEAST_LOG_WINDOW = -15.0
 """A component further outside the window moves as if it were only this far."""
@@ -38,7 +38,7 @@ def log_densities(
     sides: int,
     averaging: Array | None = None,
     tolerance: Any = None,
-    lattices: Lattices | None = None,
+    steering: boxes.Steering | None = None,
 ) -> Float[Array, "k n"]:
     """Of components with these coefficients, Cholesky factors and shapes, at rows with at most
     so many missing cells and intervals.
@@ -51,7 +51,7 @@ def log_densities(
     if not sides:
         return log_joint(family.profile, components, data.points)
     return boxes.log_probabilities(
-        family, components, data.points, data.ends, sides, tolerance, lattices
+        family, components, data.points, data.ends, sides, tolerance, steering
     )
 
 
@@ -61,6 +61,7 @@ class CensoredPass:
     form: Form
     recorded: Recorded
     visit: Pass
+    live: Bool[Array, " k"]
     n: Float[Array, ""]
 
     def with_intervals(self, of_exact: Sums, data: Data) -> Sums:
@@ -101,13 +102,14 @@ class CensoredPass:
         rows = data
         if is_window and not self.form.widths[1]:  # One row has the window of them all.
             rows, position = data.take(slice(1)).replace(weight=self.n[None]), 0 * position[:1]
-        effort, lattices = None if self.visit.refines else self.visit.effort, None
-        if effort is not None and boxes.is_rough(family, sides) and root.dtype == jnp.float64:
-            lattices = Lattices.of(sides, rows.weight, position, effort)
+        effort, steering = None if self.visit.refines else self.visit.effort, None
+        if effort is not None and boxes.is_rough(family, sides):
+            order = self.live.sum(dtype=jnp.int32) if self.visit.in_turn else None
+            steering = boxes.Steering(Lattices.of(sides, rows, position, effort), order)
 
         def log_likelihood(coef: Array, matrix: Matrices, shape: Array) -> tuple[Array, tuple]:
             at = coef, linalg.cholesky((matrix + matrix.mT) / 2), shape
-            own = log_densities(family, at, rows, missing, sides, averaging, None, lattices)
+            own = log_densities(family, at, rows, missing, sides, averaging, None, steering)
             if self.visit.refines:
                 # The rows' errors add in squares, so this is the tolerance of their mean.
                 allowed = TOLERANCE * jnp.sqrt(self.n / rows.weight)

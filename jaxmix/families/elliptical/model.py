@@ -100,6 +100,10 @@ class EllipticalModel(Model):
         return self.form.widths[0] == 1 or self.family.is_normal
 
     @property
+    def imputes(self) -> bool:
+        return self.form.widths[0] > 1 and bool(self.form.missing or self.form.intervals)
+
+    @property
     def is_rough(self) -> bool:
         return boxes.is_rough(self.family, max(self.form.intervals, self.form.truncated))
 
@@ -262,7 +266,9 @@ class EllipticalModel(Model):
         components = self.components(free, visit.smoothing, averaging)._replace(**mixing._asdict())
         components = components._replace(log_sides=under.context.log_sides)
         recorded = self._recorded(components, free, data)
-        censored = CensoredPass(self.family, self.form, recorded, visit, data.weight.sum())
+        censored = CensoredPass(
+            self.family, self.form, recorded, visit, under.live, data.weight.sum()
+        )
         exact = data = recorded.data
         if self.form.intervals:
             exact = data.replace(weight=data.weight * ~data.is_interval.any(0))
