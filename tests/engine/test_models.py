@@ -96,6 +96,22 @@ def test_missing_cells_are_integrated_out(df):
 
 
 @pytest.mark.slow
+def test_no_component_flattens_onto_its_few_complete_rows():
+    """One row in thirteen is complete. No direction of the truth has a deviation below 1."""
+    tables = []
+    for rng in map(np.random.default_rng, range(11, 31)):
+        x = rng.normal(size=(600, 6)) + rng.normal(size=(600, 2)) @ rng.normal(0.7, 0.5, (2, 6))
+        x += 3 * (rng.random((600, 1)) < 0.4) * rng.normal(0.5, 1, 6)
+        x[rng.random(x.shape) < 0.35] = np.nan
+        x[0] = 0, *[np.nan] * 5
+        tables.append(x)
+    for result in jm.select_many(tables, max_k=4, family=jm.Gaussian(), prune=False):
+        for fit in result.fits.values():
+            assert fit.status in ("converged", "guarded")
+            assert np.linalg.eigvalsh(fit.mixture.covariance).min() > 0.02**2
+
+
+@pytest.mark.slow
 def test_experts_reach_the_maximum():
     y, x, z = two_lines(np.random.default_rng(3))
 

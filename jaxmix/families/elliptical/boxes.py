@@ -265,6 +265,6 @@ def _log_box(
     total += jnp.log(jnp.asarray(weights, dtype))
     if last > 1:  # A loop, since the time to compile a gradient grows far faster than the sides.
         total, shifts = lax.fori_loop(1, last, added, (total, shifts))
-        last = jnp.maximum(used - 1, 1)
-    total += _between(family, *within(last, shifts[last]), jnp.zeros((), dtype))[0]
+    final = jnp.maximum(used - 1, 1) if last > 1 else last
+    total += _between(family, *within(final, shifts[final]), jnp.zeros((), dtype))[0]
     return jax.nn.logsumexp(total, axis=0)

@@ -74,7 +74,7 @@ class CensoredPass:
             kinds = {most: sides > 1, 1: sides == 1}
         for count, is_kind in kinds.items():
             sums_of = functools.partial(self._sums, self.form.missing, count, False)
-            of_exact = _added(of_exact, data.leading(is_kind), sums_of, self._tile(count))
+            of_exact = _added(of_exact, data.leading(is_kind), self.n, sums_of, self._tile(count))
         return of_exact
 
     def with_hidden(self, observed: Sums, data: Data) -> Sums:
@@ -88,13 +88,21 @@ class CensoredPass:
         observed = observed._replace(gate_information=jnp.zeros((), now.shape.dtype))
         sums_of = functools.partial(self._sums, self.form.widths[0] - sides, sides, True)
         tile = self._tile(sides) if self.form.widths[1] else self.visit.tile
-        return _added(observed, truncation.window(data), sums_of, tile)
+        return _added(observed, truncation.window(data), self.n, sums_of, tile)
 
     def _tile(self, sides: int) -> int | None:
         tile, most = self.visit.tile, _TILE if sides == 1 else _TILE_OF_BOXES
         return math.gcd(tile, most) if tile and self.visit.in_turn else tile
 
-    def _sums(self, missing: int, sides: int, is_window: bool, data: Data, position: Array) -> Sums:
+    def _sums(
+        self,
+        missing: int,
+        sides: int,
+        is_window: bool,
+        data: Data,
+        position: Array,
+        tolerance: Array,
+    ) -> Sums:
         family, now, p = self.family, self.recorded.components, self.form.widths[0]
         log_weight, root = log_prior(now, data.points), self.recorded.root
         matrix = linalg.matmul(root, root.mT)
@@ -111,10 +119,8 @@ class CensoredPass:
             at = coef, linalg.cholesky((matrix + matrix.mT) / 2), shape
             own = log_densities(family, at, rows, missing, sides, averaging, None, steering)
             if self.visit.refines:
-                # The rows' errors add in squares, so this is the tolerance of their mean.
-                allowed = TOLERANCE * jnp.sqrt(self.n / rows.weight)
                 share = jax.nn.softmax(log_weight + own, axis=0)
-                allowed /= share if rows is data else share.max(1, keepdims=True)
+                allowed = tolerance / share if rows is data else TOLERANCE / share.max(1)[:, None]
                 own = log_densities(family, at, rows, missing, sides, averaging, allowed)
             own += self.recorded.log_discount[:, None]
             found = truncation.shares(log_weight, own, None, data.weight)
@@ -162,8 +168,14 @@ class CensoredPass:
         return self.family.profile(q, now.shape[:, None], 1).factor
 
 
-def _added(total: Sums, data: Data, sums_of: Callable[..., Sums], tile: int | None) -> Sums:
-    """In the fields that `total` has."""
-    more = data.over_tiles(sums_of, tile, jnp.arange(len(data), dtype=jnp.int32))
+def _added(
+    total: Sums, data: Data, n: Array, sums_of: Callable[..., Sums], tile: int | None
+) -> Sums:
+    """In the fields that `total` has. The rows' errors add in squares, so their tolerances hold the
+    mean to `TOLERANCE`. A box with more sides costs more to refine, and gets a larger share.
+    """
+    cost, weight = 2 ** data.is_interval.sum(0, dtype=jnp.int32), data.weight
+    tolerance = TOLERANCE * n * jnp.sqrt(cost / (weight * (weight * cost).sum()))
+    more = data.over_tiles(sums_of, tile, jnp.arange(len(data), dtype=jnp.int32), tolerance)
     pairs: Any = zip(total, more, strict=True)
     return Sums(*(a if a is None or b is None else a + b for a, b in pairs))
