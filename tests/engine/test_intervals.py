@@ -189,9 +189,7 @@ def test_four_binned_columns_reach_the_maximum():
     assert -optimize.minimize(lambda v: -height(v), start, tol=0.01).fun - height(start) < 0.01
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("rows", "correlation"), [(1e3, 0.9), (1e6, 0.9), (1e6, 0.99)])
-def test_a_table_of_expected_counts_gives_back_its_law(rows, correlation):
+def assert_expected_counts_give_back_their_law(rows, correlation):
     """The shortfall from that maximum is half of Pearson's statistic."""
     edges = np.array([-np.inf, -0.5, 0.7, np.inf])
     cells = np.array([*itertools.product(range(3), repeat=4)])
@@ -206,6 +204,18 @@ def test_a_table_of_expected_counts_gives_back_its_law(rows, correlation):
     assert fit.status == "converged"
     assert rows * ((fitted - chances) ** 2 / chances).sum() / 2 < 0.01
     assert fit.log_likelihood / rows == pytest.approx(chances @ np.log(chances), abs=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "correlation"), [(1e3, 0.9), (1e6, 0.9), (1e6, 0.99)])
+def test_a_table_of_counts_reaches_the_maximum(rows, correlation):
+    assert_expected_counts_give_back_their_law(rows, correlation)
+
+
+@pytest.mark.slow
+def test_a_table_of_counts_reaches_the_maximum_on_an_accelerators_path(pretend):
+    pretend()
+    assert_expected_counts_give_back_their_law(1e4, 0.9)
 
 
 @pytest.mark.slow

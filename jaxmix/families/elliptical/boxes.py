@@ -17,7 +17,7 @@ from jaxmix.families.elliptical import adaptive
 from jaxmix.families.elliptical.cubature import Lattices, rule
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.tables import DataError
-from jaxmix.tracing import map_first, varying_like
+from jaxmix.tracing import any_in_batch, map_first, varying_like
 from jaxmix_kernels import Components, Points, conditioned, einsum, log_joint, split
 
 MOST_SIDES = 16
@@ -112,7 +112,7 @@ def log_probabilities(
         return log_density + _linearised(of_nodes, steering, box, root)
     levels, weights = rule(sides, box.dtype if _is_correlated(family) else None)
     found = _log_box(
-        family, is_open, sides, levels[..., None, None], weights[:, None, None], box, root
+        family, is_open, None, levels[..., None, None], weights[:, None, None], box, root
     )
     if tolerance is not None and is_rough(family, sides) and box.dtype == np.float64:
         is_wanted = (is_interval.sum(0) > 1) & jnp.isfinite(found) & (tolerance < _WORST_ERROR)
@@ -148,7 +148,7 @@ def _linearised(
         total, weight, *slopes = lax.fori_loop(jnp.int32(0), lattices.blocks, added, empty)
         return total - jnp.log(weight), *slopes
 
-    found, by_box, by_root = map_first(steering.order, of_component, *fixed)
+    found, by_box, by_root = map_first(varying_like(fixed[1], steering.order), of_component, *fixed)
     moved = (by_box * (box - fixed[0])).sum((1, 2)) + (by_root * (root - fixed[1])).sum((2, 3))
     return found + moved
 
@@ -224,15 +224,15 @@ _quantile.defjvps(lambda change, z, _: change * jnp.exp((z * z + math.log(2 * ma
 def _log_box(
     family: DensityGenerator,
     is_open: Bool[Array, "sides 2 *#boxes"],
-    used: Any,
+    used: Int[Array, ""] | None,
     levels: Float[ArrayLike, "sides-1 nodes *#boxes"],
     weights: Float[ArrayLike, "nodes *#boxes"],
     box: Float[Array, "sides 2 *boxes"],
     root: Float[Array, "*boxes sides sides"],
 ) -> Float[Array, "*boxes"]:
     """Genz's separation of variables: each side's interval has a probability given the sides
-    before it, which are integrated over the quantiles of their own intervals. Those past the
-    `used` ones are unbounded.
+    before it, which are integrated over the quantiles of their own intervals. Any past the
+    `used` ones are unbounded, and cost nothing.
     """
     dtype, precision, last = box.dtype, jnp.finfo(box.dtype), len(box) - 1
     columns = jnp.moveaxis(root, (-1, -2), (0, 1))[:, :, None]
@@ -254,17 +254,23 @@ def _log_box(
         draw = _quantile(jnp.clip(share, precision.tiny**0.5, 1 - precision.eps))
         return log_mass, columns[side] * jnp.clip(jnp.where(is_mirrored, -draw, draw), low, high)
 
-    def added(side: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        def drawing() -> tuple[Array, Array]:
-            log_mass, shifts = drawn(side, state[1][side])
-            return state[0] + log_mass, state[1] + shifts
+    def if_used(side: Any, step: Callable[..., Any], state: Any) -> Any:
+        if used is None or last <= 1:
+            return step(side, state)
+        return lax.cond(any_in_batch(side < used), lambda: step(side, state), lambda: state)
 
-        return lax.cond(side < used - 1, drawing, lambda: state)
+    def added(side: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        log_mass, shifts = drawn(side, state[1][side])
+        return state[0] + log_mass, state[1] + shifts
+
+    def ended(side: int, total: Array) -> Array:
+        return total + _between(family, *within(side, shifts[side]), jnp.zeros((), dtype))[0]
 
     total, shifts = drawn(0, 0) if last else jnp.zeros((2, 1), dtype)
     total += jnp.log(jnp.asarray(weights, dtype))
     if last > 1:  # A loop, since the time to compile a gradient grows far faster than the sides.
-        total, shifts = lax.fori_loop(1, last, added, (total, shifts))
-    final = jnp.maximum(used - 1, 1) if last > 1 else last
-    total += _between(family, *within(final, shifts[final]), jnp.zeros((), dtype))[0]
+        total, shifts = lax.fori_loop(
+            1, last, lambda i, state: if_used(i, added, state), (total, shifts)
+        )
+    total = if_used(last, ended, total)
     return jax.nn.logsumexp(total, axis=0)
