@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from jaxmix.search.problem import Problem, Progress, Stage, searching
 from jaxmix.solvers.loop import Iterate, Theta
-from jaxmix.tracing import where
+from jaxmix.tracing import any_in_batch, where
 
 
 def refine(stage: Stage, problem: Problem, before: Progress) -> Progress:
@@ -28,11 +28,20 @@ def with_heights(rough: Iterate, fine: Iterate) -> Iterate:
 
 @searching
 def _measured(stage: Stage, problem: Problem, before: Progress) -> Progress:
+    """Not the pruned fits, which are most of the components and no maxima."""
     search = stage.search
 
-    def measure(variant: Any, order: Array, guarded: Array, theta: Theta) -> Iterate:
-        target = stage.target(search.specialised(problem, variant), -1, order, guarded)
-        return stage.objective.evaluate(theta, target, gradient=False).here
+    def measure(
+        variant: Any, order: Array, guarded: Array, theta: Theta, is_kept: Array
+    ) -> Iterate:
+        def evaluated() -> Iterate:
+            target = stage.target(search.specialised(problem, variant), -1, order, guarded)
+            here = stage.objective.evaluate(theta, target, gradient=False).here
+            return where(is_kept, here, skipped)
 
-    fits = search.backend.map(measure, *search.candidates, before.guarded, before.fits.theta)
+        skipped = Iterate.unevaluated(theta)
+        return lax.cond(any_in_batch(is_kept), evaluated, lambda: skipped)
+
+    each = *search.candidates, before.guarded, before.fits.theta, ~before.pruned
+    fits = search.backend.map(measure, *each)
     return before._replace(fits=fits)
