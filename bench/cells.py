@@ -116,6 +116,7 @@ CPU_CELLS = [
     Cell(1000, sets=20, max_k=5, kind="binned", peers=()),
     Cell(1000, sets=20, max_k=5, kind="truncated", peers=()),
     Cell(1000, p=2, max_k=5, kind="censored", peers=()),
+    Cell(1000, p=4, max_k=5, kind="censored", peers=()),
     Cell(1000, sets=200, max_k=5, kind="traced", peers=("mclust",)),
 ]
 

@@ -1,23 +1,21 @@
-"""The probability of an interval, and under a Gaussian that of a box, as logarithms."""
+"""The likelihood of a row with intervals: given its exact cells, they form a box."""
 
 import functools
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy import special
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxmix import linalg
 from jaxmix.families.elliptical import adaptive
-from jaxmix.families.elliptical.cubature import Lattices, rule
+from jaxmix.families.elliptical.cubature import rule
 from jaxmix.families.elliptical.generator import DensityGenerator
+from jaxmix.families.elliptical.genz import log_between, log_box, narrowest_first
+from jaxmix.families.elliptical.steering import Steering, linearised
 from jaxmix.tables import DataError
-from jaxmix.tracing import any_in_batch, map_first, varying_like
+from jaxmix.tracing import map_first
 from jaxmix_kernels import Components, Points, conditioned, einsum, log_joint, split
 
 MOST_SIDES = 16
@@ -26,17 +24,6 @@ _SMOOTH_PAIR = 0.95
 """Up to this correlation, the rule for two sides gives seven digits."""
 _WORST_ERROR = 1.0
 """Of any rough rule, with room to spare."""
-
-_once = lax.optimization_barrier
-"""Without it, XLA computes a cdf or a quantile anew in each of the many terms of a gradient."""
-
-
-class Steering(NamedTuple):
-    """What a pass of a fit takes in place of the rule that all rows share."""
-
-    lattices: Lattices
-    order: Int[Array, ""] | None
-    """If given, so many components go in turn, and the padding after them costs nothing."""
 
 
 def check(family: DensityGenerator, p: int, sides: int) -> None:
@@ -103,15 +90,15 @@ def log_probabilities(
         if steering is not None:
             # A fit would stall at the jump where its order changed. Its data is standardised.
             z = einsum("spn,ekpn->sekn", axes, finite)
-        box, is_open, matrix = _narrowest_first(z, box, is_open, matrix)
+        box, is_open, matrix = narrowest_first(z, box, is_open, matrix)
     root = linalg.cholesky(matrix)
     if steering is not None:
         of_nodes = functools.partial(
-            _log_box, family, is_open[:, :, 0], steering.lattices.sides.max()
+            log_box, family, is_open[:, :, 0], steering.lattices.sides.max()
         )
-        return log_density + _linearised(of_nodes, steering, box, root)
+        return log_density + linearised(of_nodes, steering, box, root)
     levels, weights = rule(sides, box.dtype if _is_correlated(family) else None)
-    found = _log_box(
+    found = log_box(
         family, is_open, None, levels[..., None, None], weights[:, None, None], box, root
     )
     if tolerance is not None and is_rough(family, sides) and box.dtype == np.float64:
@@ -124,35 +111,6 @@ def log_probabilities(
     return log_density + found
 
 
-def _linearised(
-    of_nodes: Callable[..., Array],
-    steering: Steering,
-    box: Float[Array, "sides 2 k n"],
-    root: Float[Array, "k n sides sides"],
-) -> Float[Array, "k n"]:
-    """Reverse mode cannot follow loops of unknown length, so they gather each box's gradient."""
-    lattices, box = steering.lattices, jnp.moveaxis(box, 2, 0)
-    fixed = varying_like(lattices.sides, lax.stop_gradient((box, root)))
-
-    def of_component(*at: Array) -> tuple[Array, ...]:
-        def added(index: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-            (before, weight, by_box, by_root), nodes = state, lattices.block(index)
-            own, pull_back = jax.vjp(functools.partial(of_nodes, *nodes), *at)
-            total = jnp.logaddexp(before, own)
-            kept, (of_box, of_root) = jnp.exp(before - total), pull_back(jnp.exp(own - total))
-            by_box, by_root = kept * by_box + of_box, kept[:, None, None] * by_root + of_root
-            return total, weight + nodes[1].sum(0), by_box, by_root
-
-        zeros = jnp.zeros_like(at[0][0, 0])
-        empty = varying_like(at[1], (zeros - jnp.inf, zeros, *map(jnp.zeros_like, at)))
-        total, weight, *slopes = lax.fori_loop(jnp.int32(0), lattices.blocks, added, empty)
-        return total - jnp.log(weight), *slopes
-
-    found, by_box, by_root = map_first(varying_like(fixed[1], steering.order), of_component, *fixed)
-    moved = (by_box * (box - fixed[0])).sum((1, 2)) + (by_root * (root - fixed[1])).sum((2, 3))
-    return found + moved
-
-
 def _corrections(is_wanted: Bool[Array, "k n"], *each: Array) -> Float[Array, "k n"]:
     """One box at a time, and only those that are wanted. Derivatives keep the rough rule."""
 
@@ -162,115 +120,3 @@ def _corrections(is_wanted: Bool[Array, "k n"], *each: Array) -> Float[Array, "k
     order = jnp.argsort(~is_wanted.ravel())
     found = map_first(is_wanted.sum(dtype=jnp.int32), of_box, order)
     return found.at[order].set(found).reshape(is_wanted.shape)
-
-
-def _narrowest_first(
-    z: Float[Array, "sides 2 #k n"],
-    box: Float[Array, "sides 2 k n"],
-    is_open: Bool[Array, "sides 2 1 n"],
-    matrix: Float[Array, "k n sides sides"],
-) -> tuple[Array, Bool[Array, "sides 2 #k n"], Array]:
-    """By the standard ends z. The later sides then vary least, which makes the error about ten
-    times smaller.
-    """
-    is_open, below = jnp.broadcast_to(is_open, z.shape), special.ndtr(z)
-    chance = jnp.where(is_open[:, 1], 1, below[:, 1]) - jnp.where(is_open[:, 0], 0, below[:, 0])
-    order = jnp.argsort(lax.stop_gradient(chance), axis=0)
-    box, is_open = (jnp.take_along_axis(each, order[:, None], 0) for each in (box, is_open))
-    order = jnp.moveaxis(order, 0, -1)
-    matrix = jnp.take_along_axis(matrix, order[..., None], -2)
-    return box, is_open, jnp.take_along_axis(matrix, order[..., None, :], -1)
-
-
-def log_between(family: DensityGenerator, z: Float[Array, "2 *cells"], shape: Any) -> Array:
-    """At location 0 and scale 1. Either end may be infinite."""
-    return _between(family, z[0], z[1], shape)[0]
-
-
-def _between(
-    family: DensityGenerator, low: Array, high: Array, shape: Any
-) -> tuple[Array, Array, Array]:
-    """Also the log-cdf at the low end, and whether the interval was first mirrored to bring it
-    into the lower tail, where that is accurate.
-    """
-    is_mirrored, eps = low > -high, jnp.finfo(low.dtype).eps
-    z = jnp.where(is_mirrored, -high, low), jnp.where(is_mirrored, -low, high)
-    first, last = finite = _once([jnp.where(jnp.isinf(end), 0, end) for end in z])
-    below, through = _once(
-        [
-            jnp.where(jnp.isinf(end), jnp.minimum(end, 0), family.log_cdf(own, shape))
-            for end, own in zip(z, finite, strict=True)
-        ]
-    )
-    # The two would cancel in a narrow interval, over which the density is nearly constant.
-    is_narrow = jnp.isfinite(low) & jnp.isfinite(high) & (last - first < eps**0.25)
-    middle = family.profile(((first + last) / 2) ** 2, shape, 1).log_kernel
-    narrow = (
-        family.log_normaliser(shape, 1) + middle + jnp.log(jnp.where(is_narrow, last - first, 1))
-    )
-    wide = through + jnp.log(-jnp.expm1(jnp.minimum(below - through, -eps)))
-    return _once(jnp.where(is_narrow, narrow, wide)), below, is_mirrored
-
-
-@jax.custom_jvp
-def _quantile(share: Array) -> Array:
-    """The normal's. Its derivative is 1 / density, which is simpler than its approximation's."""
-    return _once(special.ndtri(share))
-
-
-_quantile.defjvps(lambda change, z, _: change * jnp.exp((z * z + math.log(2 * math.pi)) / 2))
-
-
-def _log_box(
-    family: DensityGenerator,
-    is_open: Bool[Array, "sides 2 *#boxes"],
-    used: Int[Array, ""] | None,
-    levels: Float[ArrayLike, "sides-1 nodes *#boxes"],
-    weights: Float[ArrayLike, "nodes *#boxes"],
-    box: Float[Array, "sides 2 *boxes"],
-    root: Float[Array, "*boxes sides sides"],
-) -> Float[Array, "*boxes"]:
-    """Genz's separation of variables: each side's interval has a probability given the sides
-    before it, which are integrated over the quantiles of their own intervals. Any past the
-    `used` ones are unbounded, and cost nothing.
-    """
-    dtype, precision, last = box.dtype, jnp.finfo(box.dtype), len(box) - 1
-    columns = jnp.moveaxis(root, (-1, -2), (0, 1))[:, :, None]
-    pivots = jnp.moveaxis(linalg.diagonal(root), -1, 0)
-
-    def within(side: Any, shift: Any) -> tuple[Array, Array]:
-        low, high = (
-            jnp.where(is_open[side, end], far, (box[side, end] - shift) / pivots[side])
-            for end, far in enumerate((-np.inf, np.inf))
-        )
-        return low, high
-
-    def drawn(side: Any, shift: Any) -> tuple[Array, Array]:
-        """The side's log-probability, and how its draw shifts each side."""
-        low, high = within(side, shift)
-        log_mass, log_below, is_mirrored = _between(family, low, high, jnp.zeros((), dtype))
-        level = jnp.asarray(levels, dtype)[side]
-        share = jnp.exp(log_below) + jnp.where(is_mirrored, 1 - level, level) * jnp.exp(log_mass)
-        draw = _quantile(jnp.clip(share, precision.tiny**0.5, 1 - precision.eps))
-        return log_mass, columns[side] * jnp.clip(jnp.where(is_mirrored, -draw, draw), low, high)
-
-    def if_used(side: Any, step: Callable[..., Any], state: Any) -> Any:
-        if used is None or last <= 1:
-            return step(side, state)
-        return lax.cond(any_in_batch(side < used), lambda: step(side, state), lambda: state)
-
-    def added(side: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        log_mass, shifts = drawn(side, state[1][side])
-        return state[0] + log_mass, state[1] + shifts
-
-    def ended(side: int, total: Array) -> Array:
-        return total + _between(family, *within(side, shifts[side]), jnp.zeros((), dtype))[0]
-
-    total, shifts = drawn(0, 0) if last else jnp.zeros((2, 1), dtype)
-    total += jnp.log(jnp.asarray(weights, dtype))
-    if last > 1:  # A loop, since the time to compile a gradient grows far faster than the sides.
-        total, shifts = lax.fori_loop(
-            1, last, lambda i, state: if_used(i, added, state), (total, shifts)
-        )
-    total = if_used(last, ended, total)
-    return jax.nn.logsumexp(total, axis=0)

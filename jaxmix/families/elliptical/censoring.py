@@ -16,9 +16,9 @@ from jaxmix import linalg
 from jaxmix.families import truncation
 from jaxmix.families.elliptical import boxes
 from jaxmix.families.elliptical.adaptive import TOLERANCE
-from jaxmix.families.elliptical.cubature import Lattices
 from jaxmix.families.elliptical.generator import DensityGenerator
 from jaxmix.families.elliptical.sheppard import Recorded
+from jaxmix.families.elliptical.steering import Lattices, Steering
 from jaxmix.families.model import Form, Pass
 from jaxmix.linalg import Matrices
 from jaxmix.observations import Data
@@ -38,7 +38,7 @@ def log_densities(
     sides: int,
     averaging: Array | None = None,
     tolerance: Any = None,
-    steering: boxes.Steering | None = None,
+    steering: Steering | None = None,
 ) -> Float[Array, "k n"]:
     """Of components with these coefficients, Cholesky factors and shapes, at rows with at most
     so many missing cells and intervals.
@@ -113,7 +113,7 @@ class CensoredPass:
         effort, steering = None if self.visit.refines else self.visit.effort, None
         if effort is not None and boxes.is_rough(family, sides):
             order = self.live.sum(dtype=jnp.int32) if self.visit.in_turn else None
-            steering = boxes.Steering(Lattices.of(sides, rows, position, effort), order)
+            steering = Steering(Lattices.of(sides, rows, position, effort), order)
 
         def log_likelihood(coef: Array, matrix: Matrices, shape: Array) -> tuple[Array, tuple]:
             at = coef, linalg.cholesky((matrix + matrix.mT) / 2), shape

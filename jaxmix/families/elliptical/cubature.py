@@ -3,14 +3,11 @@ open side makes the integrand singular at the cube's faces, so the nodes crowd t
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
-from jaxmix.observations import Data
 from jaxmix.tracing import namespace
 
 Rule = tuple[Float[np.ndarray, "sides-1 nodes"], Float[np.ndarray, " nodes"]]
@@ -18,10 +15,8 @@ Rule = tuple[Float[np.ndarray, "sides-1 nodes"], Float[np.ndarray, " nodes"]]
 _NODES, _MOST_NODES = {2: 32, 3: 64, 4: 128, 5: 256}, 512
 """By sides, for the rule that all rows share."""
 _FLOAT32_NODES, _FLOAT32_NODES_OF_A_PAIR = 32, 8
-_BLOCK, _MOST_DOUBLINGS = {"float32": 8, "float64": 32}, 13
-"""Of a row's own lattice. In float32 it only ranks the starts."""
 _SMALLEST_EMBEDDED = 128
-_NODES_TO_CROWD = 4
+NODES_TO_CROWD = 4
 """For each dimension. With fewer, crowding wastes more nodes than it is worth."""
 
 
@@ -37,44 +32,6 @@ def rule(sides: int, dtype: np.dtype | None) -> Rule:
     x, w = np.polynomial.legendre.leggauss(count)
     weights = w * (1 - x**2) ** 2
     return 0.5 + (15 * x - 10 * x**3 + 3 * x**5)[None] / 16, weights / weights.sum()
-
-
-class Lattices(NamedTuple):
-    """One for each row, to steer a fit. Their shifts differ, so that their errors do not add up. A
-    row's nodes grow with its sides, and as the fourth root of the weight that multiplies its error.
-    """
-
-    sides: Int[Array, " n"]
-    doublings: Int[Array, " n"]
-    steps: Float[Array, "dimensions n"]
-    shifts: Float[Array, "dimensions n"]
-
-    @staticmethod
-    def of(most_sides: int, rows: Data, position: Int[Array, " n"], effort: Any) -> "Lattices":
-        sides, dtype = rows.is_interval.sum(0, dtype=jnp.int32), rows.weight.dtype
-        doublings = sides // 4 + jnp.maximum(jnp.frexp(rows.weight)[1], 0) // 4 + 2 * effort
-        doublings = jnp.minimum(doublings, _MOST_DOUBLINGS)
-        counts = [_BLOCK[dtype.name] << each for each in range(_MOST_DOUBLINGS + 1)]
-        steps = np.array([generating_vector(most_sides - 1, count) / count for count in counts])
-        shifts = np.random.default_rng(0).random((most_sides - 1, 1)).astype(dtype) * (position + 1)
-        steps = jnp.asarray(steps, dtype)[doublings].T
-        return Lattices(sides, doublings, steps, shifts - jnp.floor(shifts))
-
-    @property
-    def blocks(self) -> Int[Array, ""]:
-        """Those of the longest lattice. The others go round again, which changes nothing."""
-        return 1 << self.doublings.max()
-
-    def block(self, index: Array) -> tuple[Float[Array, "dimensions m n"], Float[Array, "m n"]]:
-        """Some nodes, and their weights up to a factor."""
-        size = _BLOCK[self.steps.dtype.name]
-        along = size * index + np.arange(size, dtype=np.int32)[:, None]
-        nodes = along * self.steps[:, None] + self.shifts[:, None]
-        nodes -= jnp.floor(nodes)
-        is_crowded = size << self.doublings >= _NODES_TO_CROWD ** (self.sides - 1).clip(0)
-        is_crowded &= np.arange(1, len(nodes) + 1)[:, None, None] < self.sides
-        nodes, density = jnp.where(is_crowded, jnp.array(crowded(nodes)), jnp.array(folded(nodes)))
-        return lax.optimization_barrier((nodes, density.prod(0)))
 
 
 def crowded(nodes: Any) -> tuple[Any, Any]:
@@ -121,6 +78,6 @@ def _lattice_rule(dimensions: int, count: int) -> Rule:
     """It is shifted off the cube's corners, and by a quarter step, which folding spaces evenly."""
     shifts = np.random.default_rng(0).integers(count, size=(dimensions, 1))
     steps = (np.outer(generating_vector(dimensions, count), np.arange(count)) + shifts) % count
-    periodic = folded if count < _NODES_TO_CROWD**dimensions else crowded
+    periodic = folded if count < NODES_TO_CROWD**dimensions else crowded
     nodes, density = periodic((steps + 0.25) / count)
     return nodes, density.prod(0) / density.prod(0).sum()
