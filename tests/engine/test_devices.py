@@ -132,7 +132,7 @@ def test_a_failed_compilation_is_tried_again(monkeypatch):
         with pytest.raises(OSError, match="No space"):
             jm.select(PAIR)
     assert key in devices._programs
-    monkeypatch.setattr(Placement, "_compile", lambda *_: stages)
+    monkeypatch.setattr(Placement, "_compile", lambda *_: (stages, []))
     assert jm.select(PAIR).k == expected
 
 
