@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from jaxmix.families.elliptical import cubature
+from jaxmix.families.elliptical import cubature, steering
 from jaxmix.families.model import Model
 from jaxmix.search.settings import STARTS
 from jaxmix_kernels import Layout
@@ -27,10 +27,11 @@ def of_row(model: Model, k: int, layout: Layout, itemsize: int) -> int:
         numbers = k * (4 + _copies(model) * columns) + 2 * (sum(form.widths[1:]) + 1) ** 2
     if model.coreset is None:  # Each row's score is formed by autodiff.
         numbers += 4 * k * model.size
-    if form.needs_cdf:  # A box's probability at every node, and all that its gradient keeps.
-        sides = max(form.intervals, 1)
-        nodes = len(cubature.rule(sides, np.dtype(f"f{itemsize}"))[1])
-        numbers += k * sides * (48 * nodes + 8 * (form.missing + sides) * columns)
+    if form.needs_cdf:  # A box's gradient at a block of nodes, or its value at all the fixed ones.
+        sides, dtype = max(form.intervals, 1), np.dtype(f"f{itemsize}")
+        nodes = len(cubature.rule(sides, dtype)[1])
+        of_nodes = max(48 * min(steering.BLOCK[dtype.name], nodes), 6 * nodes)
+        numbers += k * sides * (of_nodes + 8 * (form.missing + sides) * columns)
     return numbers * itemsize
 
 

@@ -14,7 +14,7 @@ from jaxmix.families.elliptical.cubature import NODES_TO_CROWD, crowded, folded,
 from jaxmix.observations import Data
 from jaxmix.tracing import map_first, varying_like
 
-_BLOCK, _MOST_DOUBLINGS = {"float32": 8, "float64": 32}, 13
+BLOCK, _MOST_DOUBLINGS = {"float32": 8, "float64": 32}, 13
 """The fewest nodes, which are also those held at once. float32 only ranks the starts."""
 
 
@@ -33,7 +33,7 @@ class Lattices(NamedTuple):
         sides, dtype = rows.is_interval.sum(0, dtype=jnp.int32), rows.weight.dtype
         doublings = sides // 4 + jnp.maximum(jnp.frexp(rows.weight)[1], 0) // 4 + 2 * effort
         doublings = jnp.minimum(doublings, _MOST_DOUBLINGS)
-        counts = [_BLOCK[dtype.name] << each for each in range(_MOST_DOUBLINGS + 1)]
+        counts = [BLOCK[dtype.name] << each for each in range(_MOST_DOUBLINGS + 1)]
         steps = np.array([generating_vector(most_sides - 1, count) / count for count in counts])
         shifts = np.random.default_rng(0).random((most_sides - 1, 1)).astype(dtype) * (position + 1)
         steps = jnp.asarray(steps, dtype)[doublings].T
@@ -46,7 +46,7 @@ class Lattices(NamedTuple):
 
     def block(self, index: Array) -> tuple[Float[Array, "dimensions m n"], Float[Array, "m n"]]:
         """Some nodes, and their weights up to a factor."""
-        size = _BLOCK[self.steps.dtype.name]
+        size = BLOCK[self.steps.dtype.name]
         along = size * index + np.arange(size, dtype=np.int32)[:, None]
         nodes = along * self.steps[:, None] + self.shifts[:, None]
         nodes -= jnp.floor(nodes)
