@@ -15,7 +15,7 @@ from jaxmix.observations import Data
 from jaxmix.tracing import map_first, varying_like
 
 BLOCK, _MOST_DOUBLINGS = {"float32": 8, "float64": 32}, 13
-"""The fewest nodes, which are also those held at once. float32 only ranks the starts."""
+"""The fewest nodes, which are also those held at once. In float32 a fit never escalates."""
 
 
 class Lattices(NamedTuple):
